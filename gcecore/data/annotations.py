@@ -7,10 +7,11 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from gcecore_kernels.contract import check_offsets
+from gcecore_kernels.values import check_offsets
 
 from . import csr
 from .answers import ABSTENTIONS, as_classes, as_familiarity
+from .frames import find_triples
 from .ids import Coded, encode, is_missing, locate, objects, some, tidy
 
 MAX_CELLS = 1 << 28  # in a dense table
@@ -104,8 +105,8 @@ class Annotations:
         set_aside = {reason: count for reason, count in counts.items() if count}
         return cls(*table[:3], items.values, annotators.values, labels.values, table.familiarity, set_aside)
 
-    @staticmethod
-    def from_frame(frame: Any, **options: Any) -> "Annotations":
+    @classmethod
+    def from_frame(cls, frame: Any, **options: Any) -> Self:
         """From a pandas, Polars or Arrow frame: long, with a row for each answer, or wide, with one for each item.
 
         Spaces round text are dropped, and labels that differ only in case or spacing are one class.
@@ -115,9 +116,9 @@ class Annotations:
             wide: take every column but the item's as an annotator, whatever it holds.
             classes, abstain, repeats: as in `from_triples`.
         """
-        from ..readers.votes import from_frame  # the readers build on this class
-
-        return from_frame(frame, **options)
+        found = find_triples(frame, **options)
+        votes = cls.from_triples(*found.columns, **found.options)
+        return replace(votes, set_aside={**votes.set_aside, **found.set_aside}, respelled=found.respelled)
 
     @classmethod
     def from_dense(cls, table: Any, **options: Any) -> Self:

@@ -13,7 +13,7 @@ import clevercsv
 import pyarrow as pa
 import pyarrow.csv
 
-from .columns import ShortRow, TextColumns, columns_of
+from ..data.columns import ShortRow, TextColumns, columns_of
 
 _BLOCK = 1 << 23  # bytes that Arrow parses at a time, and so the longest row
 _SAMPLE_ROWS = 100  # the header is among these

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..data.answers import spelling
+from ..data.columns import Columns, check_rows, columns_of, find_column, which_column
 from ..data.features import Column, Features, as_features
 from ..data.ids import encode, encode_trimmed, some
 from ..data.text import is_text
-from .columns import Columns, check_rows, columns_of, find_column, which_column
 from .tables import read_columns, reading
 
 MAX_LEVELS = 1_000

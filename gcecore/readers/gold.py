@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..data.answers import spelling
+from ..data.columns import check_rows, find_column
 from ..data.ids import encode_trimmed
-from .columns import check_rows, find_column
 from .tables import Source, read_columns, reading
 
 

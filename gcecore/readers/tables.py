@@ -11,8 +11,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..data.columns import Columns, columns_of
 from ..data.ids import objects
-from .columns import Columns, columns_of
 
 Source = str | PathLike[str]
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.ids import encode_trimmed, objects, some
 from .columns import Columns, which_column
+from .ids import encode_trimmed, objects, some
 
 
 class Export(NamedTuple):

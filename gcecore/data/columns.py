@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ..data.ids import some
+from .ids import some
 
 Columns = dict[str, Any]  # of anything that `encode` takes
 
