@@ -9,15 +9,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gcecore_kernels.cpu.runtime.threads import get_num_threads as get_num_threads
     from gcecore_kernels.cpu.runtime.threads import set_num_threads as set_num_threads
+    from gcecore_kernels.ops.crowd import Confusions as Confusions
 
     from .aggregation.api import aggregate as aggregate
     from .aggregation.result import Aggregation as Aggregation
     from .data.annotations import Annotations as Annotations
     from .data.features import Features as Features
-    from .losses.confusion import confusion_loss as confusion_loss
+    from .losses.for_jax import confusion_loss as confusion_loss
+    from .losses.for_jax import crowd_loss as crowd_loss
     from .losses.for_jax import gce_loss as gce_loss
+    from .losses.for_jax import linear_crowd_loss as linear_crowd_loss
     from .losses.for_jax import linear_tgce_loss as linear_tgce_loss
     from .losses.for_jax import tgce_loss as tgce_loss
+    from .losses.for_numpy import crowd_value as crowd_value
+    from .losses.for_numpy import crowd_value_and_grad as crowd_value_and_grad
     from .losses.for_numpy import tgce_value as tgce_value
     from .losses.for_numpy import tgce_value_and_grad as tgce_value_and_grad
     from .quality.alpha import krippendorff_alpha as krippendorff_alpha
@@ -37,8 +42,13 @@ _HOMES = {
     "Features": ".data.features",
     "read_features": ".readers.features",
     "read_annotations": ".readers.votes",
-    "confusion_loss": ".losses.confusion",
     "Annotations": ".data.annotations",
+    "Confusions": "gcecore_kernels.ops.crowd",
+    "confusion_loss": ".losses.for_jax",
+    "crowd_loss": ".losses.for_jax",
+    "linear_crowd_loss": ".losses.for_jax",
+    "crowd_value": ".losses.for_numpy",
+    "crowd_value_and_grad": ".losses.for_numpy",
     "gce_loss": ".losses.for_jax",
     "linear_tgce_loss": ".losses.for_jax",
     "tgce_loss": ".losses.for_jax",

@@ -24,10 +24,14 @@ LAYERS += ["gcecore_bindings"]
 FRAMEWORKS = {
     "jax": ("gcecore.losses", "gcecore.model"),
     "torch": ("gcecore_bindings.torch",),
-    "triton": ("gcecore_kernels.gpu", "gcecore_bindings.torch.on_gpu"),
+    "triton": (
+        "gcecore_kernels.gpu",
+        "gcecore_kernels.ops.tgce.gpu",
+        "gcecore_kernels.ops.crowd.gpu",
+        "gcecore_bindings.torch.on_gpu",
+    ),
     "keras": ("gcecore_bindings.keras",),
 }
-EXCEPTIONS = {("gcecore.data.annotations", "gcecore.readers.votes")}  # `Annotations.from_frame`, when it is called
 
 
 def imports():
@@ -48,7 +52,7 @@ def layer_of(module):
 
 def test_imports_run_one_way():
     pairs = set(imports())
-    assert {(user, used) for user, used in pairs if layer_of(used) > layer_of(user)} == EXCEPTIONS
+    assert {(user, used) for user, used in pairs if layer_of(used) > layer_of(user)} == set()
     for framework, homes in FRAMEWORKS.items():
         users = {user for user, used in pairs if used.partition(".")[0] == framework}
         assert users

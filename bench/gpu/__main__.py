@@ -14,6 +14,7 @@ os.environ["TRITON_INTERPRET"] = str(int(arguments.rehearse))
 import torch  # noqa: E402
 import triton  # noqa: E402
 
+from ..crowd_contenders import CrowdShape  # noqa: E402
 from ..shapes import Shape  # noqa: E402
 from . import checks, timing  # noqa: E402
 
@@ -23,13 +24,15 @@ BUDGET = 380  # seconds after which no further step starts
 def main() -> int:
     if not arguments.rehearse and not torch.cuda.is_available():
         parser.error("there is no CUDA device. --rehearse tries this command without one")
-    device, items, repeats, shapes = (
-        ("cpu", 37, 1, [Shape(40, 5, 2)]) if arguments.rehearse else ("cuda", 3_000, 20, timing.SHAPES)
-    )
+    device, items, repeats, shapes, crowds = "cuda", 3_000, 20, timing.SHAPES, timing.CROWD_SHAPES
+    if arguments.rehearse:
+        device, items, repeats, shapes, crowds = "cpu", 21, 1, [Shape(40, 5, 2)], [CrowdShape(4, 2, 2, 90)]
     steps = {name: partial(checks.check_case, *case, device, repeats) for name, *case in checks.cases(items)}
     if device == "cuda":
         steps |= {"CUDA graph": checks.check_graph_capture, "over 2^31 logits": checks.check_64_bit_positions}
-    steps |= {"timing": partial(timing.compare, shapes, device), "tuning": partial(timing.tune, shapes[-3:], device)}
+    steps["timing the crowd loss"] = partial(timing.compare_crowd, crowds, device)
+    steps["timing TGCE"] = partial(timing.compare, shapes, device)
+    steps["tuning"] = partial(timing.tune, [*shapes[-3:], *crowds[-3:]], device)
 
     name = "Triton's interpreter" if arguments.rehearse else torch.cuda.get_device_name()
     parts, failed, end = (

@@ -9,7 +9,7 @@ import torch
 
 from gcecore_bindings.torch import tgce_loss
 from tests.losses.drivers import torch_driver
-from tests.losses.oracle import assert_close, batch, expected, with_head
+from tests.losses.oracle import assert_close, batch, expected, with_confusions, with_head
 from tests.losses.tensors import to_tensor
 
 Case = dict[str, Any]
@@ -41,14 +41,23 @@ def cases(items: int) -> Iterator[tuple[str, Case, float]]:
             )
     for width, annotators, sparse in ((5, 3, False), (64, 10_000, True), (200, 50, False)):
         yield (f"head of width {width}", with_head(batch(items, 10), annotators, width) | {"sparse": sparse}, 2e-5)
+    for classes, annotators, shared in ((2, 5, True), (10, 10_000, True), (40, 9, True), (600, 9, False)):
+        name, plain = f"crowd of {annotators}, K={classes}", batch(items // (1 + classes // 20), classes)
+        yield name, with_confusions(plain, annotators, shared=shared) | {"sparse": annotators > items}, 1e-5
+    wild = with_confusions(batch(items, 5, scale=70), 9, reach=30)
+    yield "crowd, logits to 200 and tables to 30", wild | {"a": None, "z": wild["z"].clip(-200, 200)}, 1e-5
+    yield "crowd with the head", with_confusions(with_head(batch(items, 3, padded=True), 9, 5), 9) | {"q": 0.5}, 1e-5
 
 
 def check_case(case: Case, tolerance: float, device: str, repeats: int) -> None:
     run = torch_driver("triton", device)
     first = run(**case)
     assert_close(first, expected(**{name: x for name, x in case.items() if name != "sparse"}), tolerance)
-    for _ in range(repeats):  # only the table's gradient is added atomically
-        np.testing.assert_equal(run(**case)[:4], first[:4])
+    exact = 4 if "head" in case else 3  # only the tables' gradients are added atomically
+    for _ in range(repeats):
+        again = run(**case)
+        np.testing.assert_equal(again[:exact], first[:exact])
+        assert_close(again[exact:], first[exact:], tolerance)
 
 
 def check_graph_capture() -> None:

@@ -1,22 +1,49 @@
 """The TGCE loss for Keras 3: fused on its JAX and torch back ends, and the reference on TensorFlow's."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from gcecore.extras import needing
-from gcecore_kernels import contract, reference
-from gcecore_kernels.contract import DEFAULT_Q, NONE, Inputs
+from gcecore_kernels import reference
+from gcecore_kernels.arrays import Array, Framework
+from gcecore_kernels.call import Call
+from gcecore_kernels.op import NONE, Op
+from gcecore_kernels.ops.tgce import DEFAULT_Q, TGCE
+from gcecore_kernels.values import check_settings
 
 with needing("keras"):
     import keras
     from keras import ops
 
-_OPS = reference.Ops(
+_KERAS = Framework(
     ops,
-    cast=lambda x, like: ops.cast(x, like.dtype),
+    name_of=keras.backend.standardize_dtype,
+    cast=ops.cast,
     sigmoid=ops.sigmoid,
-    arange=lambda size, _: ops.arange(size),
+    arange=lambda size, _: ops.arange(size, dtype="int32"),
+    take_rows=lambda x, index: ops.take(x, index, axis=0),
     take_along_rows=lambda x, index: ops.take_along_axis(x, index, axis=1),
+    items_of_slots=lambda offsets, slots: ops.searchsorted(offsets[1:], ops.arange(slots, dtype="int32"), side="right"),
+    segment_sum=ops.segment_sum,
 )
+_LAST_EXACT = {"float16": 2**11, "bfloat16": 2**8}  # every integer up to this has a value of its own
+
+
+def _item_losses(op: Op, arguments: Sequence[Any]) -> Array:
+    """An operation's loss for each item, from one argument for each of its inputs."""
+    if keras.backend.backend() == "jax":
+        from gcecore.losses import jax_binding
+
+        return jax_binding.evaluate(op, arguments, "none", "auto")
+    if keras.backend.backend() == "torch":
+        from .torch import binding
+
+        return binding.evaluate(op, arguments, "none", "auto")
+    # TensorFlow traces with N unknown, so the caller checks the shapes.
+    given, real = list(zip(op.inputs, arguments, strict=True)), _KERAS.name_of(arguments[0].dtype)
+    arrays = [x if x is None or declared.axes else ops.array(x, real) for declared, x in given]
+    rows = max((x.shape[0] for declared, x in given if x is not None and declared.is_table), default=0)
+    return reference.loss(_KERAS, Call(op, "reference", NONE, real, *arguments[0].shape, rows, 0), arrays)
 
 
 @keras.saving.register_keras_serializable("gcecore")
@@ -41,11 +68,21 @@ class TGCELoss(keras.losses.Loss):
         name: str = "tgce",
         dtype: Any = None,
     ) -> None:
-        contract.check_settings(q, threshold)
+        check_settings(q, threshold)
         # Keras casts the labels to this type too, and 16 bits would round them.
         is_double = keras.dtype_policies.get(dtype or keras.config.floatx()).compute_dtype == "float64"
         super().__init__(name=name, reduction=reduction, dtype="float64" if is_double else "float32")
         self.q, self.from_logits, self.threshold = q, from_logits, threshold
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        """Keras rounds float targets to `floatx` before any loss sees them, and that cannot be undone."""
+        kind = _KERAS.name_of(y_true.dtype) if hasattr(y_true, "dtype") else ""
+        if kind in _LAST_EXACT and ops.shape(y_pred)[-1] - (*y_true.shape, 1)[1] > _LAST_EXACT[kind] + 1:
+            raise ValueError(
+                f"the targets arrive as {kind}, which rounds labels above {_LAST_EXACT[kind]} to other classes. "
+                "Give integer targets, with -1 for no vote"
+            )
+        return super().__call__(y_true, y_pred, sample_weight)
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
         y_true = y_true[:, None] if len(y_true.shape) == 1 else y_true
@@ -61,24 +98,11 @@ class TGCELoss(keras.losses.Loss):
         if not self.from_logits:
             a = ops.where(is_vote, a, 0.5)
             a, z = _log(a) - _log(1 - a), _log(ops.where(ops.any(is_vote, 1, keepdims=True), z, 1.0))
-        losses = self._by_item(z, a, labels)
+        losses = _item_losses(TGCE, (z, labels, None, None, a, None, self.q, self.threshold))
         if self.reduction in ("sum", "none", None):
             return losses
         votes = ops.sum(ops.cast(is_vote, self.dtype))  # Keras is about to divide by the number of items
         return losses * (ops.cast(ops.shape(losses)[0], self.dtype) / ops.maximum(votes, 1))
-
-    def _by_item(self, z: Any, a: Any, labels: Any) -> Any:
-        options: Any = {"q": self.q, "threshold": self.threshold, "reduction": "none"}
-        if keras.backend.backend() == "jax":
-            import gcecore
-
-            return gcecore.tgce_loss(z, a, labels, **options)
-        if keras.backend.backend() == "torch":
-            from .torch import tgce_loss
-
-            return tgce_loss(z, a, labels, **options)
-        q, threshold = (x if x is None else ops.array(x, self.dtype) for x in (self.q, self.threshold))
-        return reference.tgce(_OPS, Inputs(z, a, labels, None, None, q, threshold), NONE)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"q": self.q, "from_logits": self.from_logits, "threshold": self.threshold}

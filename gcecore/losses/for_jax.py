@@ -1,17 +1,14 @@
-"""The TGCE loss for JAX."""
-
-from functools import partial
-from typing import Any
+"""The losses for JAX."""
 
 import jax
-from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.typing import ArrayLike
 
-from gcecore_kernels import contract
-from gcecore_kernels.contract import DEFAULT_Q, Head, Inputs
+from gcecore_kernels.op import Backend, Reduction, as_column
+from gcecore_kernels.ops.confusion import CONFUSION
+from gcecore_kernels.ops.crowd import CROWD, LINEAR_CROWD, as_confusions
+from gcecore_kernels.ops.tgce import DEFAULT_Q, LINEAR_TGCE, TGCE
 
-from . import ffi, jax_backends
-from .jax_arrays import arithmetic_type, as_array, cast, check_visible_votes, codes, narrow, reals, visible
+from .jax_binding import as_array, evaluate
 
 
 def tgce_loss(
@@ -21,8 +18,8 @@ def tgce_loss(
     *,
     offsets: ArrayLike | None = None,
     q: ArrayLike = DEFAULT_Q,
-    reduction: str = "mean",
-    backend: str = "auto",
+    reduction: Reduction = "mean",
+    backend: Backend = "auto",
     weights: ArrayLike | None = None,
     threshold: ArrayLike | None = None,
 ) -> jax.Array:
@@ -53,8 +50,8 @@ def tgce_loss(
     >>> round(float(tgce_loss([[2.0, 0.0]], [[1.0, 0.0]], [[0, -1]])), 4)
     0.2594
     """
-    z, a, labels, offsets, weights = map(as_array, (class_logits, reliability_logits, labels, offsets, weights))
-    return _dispatch(Inputs(z, a, labels, offsets, weights, q, threshold), reduction, backend)
+    batch = class_logits, labels, offsets, None, reliability_logits, weights, q, threshold
+    return evaluate(TGCE, batch, reduction, backend)
 
 
 def linear_tgce_loss(
@@ -67,8 +64,8 @@ def linear_tgce_loss(
     *,
     offsets: ArrayLike | None = None,
     q: ArrayLike = DEFAULT_Q,
-    reduction: str = "mean",
-    backend: str = "auto",
+    reduction: Reduction = "mean",
+    backend: Backend = "auto",
     weights: ArrayLike | None = None,
     threshold: ArrayLike | None = None,
     extra_logits: ArrayLike | None = None,
@@ -85,9 +82,8 @@ def linear_tgce_loss(
         annotators: each vote's r, in the shape of `labels`.
         extra_logits: added to each vote's logit, such as a term that all annotators share.
     """
-    z, a, labels, offsets, weights = map(as_array, (class_logits, extra_logits, labels, offsets, weights))
-    head = Head._make(map(as_array, (hidden, weight, bias, annotators)))
-    return _dispatch(Inputs(z, a, labels, offsets, weights, q, threshold, head), reduction, backend)
+    batch = class_logits, labels, offsets, annotators, extra_logits, weights, q, threshold
+    return evaluate(LINEAR_TGCE, (*batch, hidden, weight, bias), reduction, backend)
 
 
 def gce_loss(
@@ -95,77 +91,102 @@ def gce_loss(
     labels: ArrayLike,
     *,
     q: ArrayLike = DEFAULT_Q,
-    reduction: str = "mean",
-    backend: str = "auto",
+    reduction: Reduction = "mean",
+    backend: Backend = "auto",
 ) -> jax.Array:
     """The generalised cross-entropy (1 - p[y]^q) / q of Zhang & Sabuncu 2018, for one label an item.
 
     `labels` has shape (N,), and a negative one is left out. See `tgce_loss` for the rest.
     """
-    column = as_array(labels)[..., None]
+    column = as_column(as_array("labels", labels))
     return tgce_loss(class_logits, None, column, q=q, reduction=reduction, backend=backend)
 
 
-def _dispatch(inputs: Inputs, reduction: str, backend: str) -> jax.Array:
-    contract.check_settings(visible(inputs.q), visible(inputs.threshold))
-    contract.check_shapes(inputs)
-    by_annotator = () if inputs.head is None else (inputs.head.annotators, len(inputs.head.weight))
-    check_visible_votes(inputs.labels, inputs.offsets, inputs.class_logits.shape[1], *by_annotator)
-    return _loss(jax.tree.map(narrow, inputs), contract.reduction_code(reduction), ffi.choose_backend(backend))
+def crowd_loss(
+    class_logits: ArrayLike,
+    reliability_logits: ArrayLike | None,
+    confusions: tuple[ArrayLike | None, ArrayLike, ArrayLike],
+    annotators: ArrayLike,
+    labels: ArrayLike,
+    *,
+    offsets: ArrayLike | None = None,
+    q: ArrayLike = 0.0,
+    reduction: Reduction = "mean",
+    backend: Backend = "auto",
+    weights: ArrayLike | None = None,
+    threshold: ArrayLike | None = None,
+) -> jax.Array:
+    """The negative log-likelihood of a crowd's votes, when annotators confuse classes and do not always attend.
+
+    Annotator r attends with chance λ = sigmoid(the vote's logit), and then answers y for class k with chance
+
+        C[r, k, :] = softmax over y of (shared[k, y] + bias[r, y] + diagonal[r, k] [k = y])
+
+    Otherwise they answer at random. With p = softmax(class_logits[n]), a vote for y has the chance
+
+        s = λ Σ_k p[k] C[r, k, y] + (1 - λ) / K
+
+    and costs -log s, or (1 - s^q) / q for q above 0. No matrix is made for an annotator.
+
+    Args:
+        reliability_logits: one for each vote, in the shape of `labels`. None fixes λ = 1.
+        confusions: (shared, bias, diagonal), of shapes (K, K), (R, K) and (R, K). `shared` may be None.
+            Start with a diagonal of about 2, or nothing tells the classes from each other.
+        annotators: each vote's r, in the shape of `labels`.
+        threshold: stands in for 1 / K. See `tgce_loss` for the other arguments.
+
+    >>> confusions = None, [[0.0, 0.0]], [[2.0, 2.0]]
+    >>> round(float(crowd_loss([[2.0, 0.0]], None, confusions, [[0]], [[1]])), 4)
+    1.5607
+    """
+    batch = class_logits, labels, offsets, annotators, reliability_logits, weights, q, threshold
+    return evaluate(CROWD, (*batch, *as_confusions(confusions)), reduction, backend)
 
 
-@partial(jax.jit, static_argnums=(1, 2), inline=True)
-def _loss(inputs: Inputs, reduction: int, backend: str) -> jax.Array:
-    z, a = reals("class_logits", inputs.class_logits), reals("reliability_logits", inputs.reliability_logits)
-    real = arithmetic_type(z, a, *(inputs.head or ())[:3])
-    weights, q, threshold = (cast(x, real) for x in (inputs.weights, inputs.q, inputs.threshold))
-    if q.shape or (threshold is not None and threshold.shape):
-        raise ValueError("q and threshold must be single numbers")
-    contract.choose_backend(backend, "", "float64" if backend == "triton" and real == "float64" else "")
-    if head := inputs.head:
-        parameters = (cast(reals(name, getattr(head, name)), real) for name in ("hidden", "weight", "bias"))
-        head, a = Head._make((*parameters, codes("annotators", head.annotators))), cast(a, real)
-    inputs = Inputs(z, a, codes("labels", inputs.labels), codes("offsets", inputs.offsets), weights, q, threshold, head)
-    return (
-        jax_backends.reference_loss(inputs, reduction) if backend == "reference" else _fused(inputs, reduction, backend)
-    )
+def linear_crowd_loss(
+    class_logits: ArrayLike,
+    hidden: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None,
+    confusions: tuple[ArrayLike | None, ArrayLike, ArrayLike],
+    annotators: ArrayLike,
+    labels: ArrayLike,
+    *,
+    offsets: ArrayLike | None = None,
+    q: ArrayLike = 0.0,
+    reduction: Reduction = "mean",
+    backend: Backend = "auto",
+    weights: ArrayLike | None = None,
+    threshold: ArrayLike | None = None,
+    extra_logits: ArrayLike | None = None,
+) -> jax.Array:
+    """`crowd_loss` with the reliability head inside, as in `linear_tgce_loss`."""
+    batch = class_logits, labels, offsets, annotators, extra_logits, weights, q, threshold
+    return evaluate(LINEAR_CROWD, (*batch, *as_confusions(confusions), hidden, weight, bias), reduction, backend)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
-def _fused(inputs: Inputs, reduction: int, backend: str) -> jax.Array:
-    return jax_backends.launch(inputs, reduction, backend, wants_gradient=False)[0]
+def confusion_loss(
+    class_logits: ArrayLike,
+    confusion_logits: ArrayLike,
+    annotators: ArrayLike,
+    labels: ArrayLike,
+    *,
+    offsets: ArrayLike | None = None,
+    reduction: Reduction = "mean",
+    backend: Backend = "auto",
+) -> jax.Array:
+    """The negative log-likelihood of each vote, when each annotator has a whole confusion matrix.
 
+    A vote for y by annotator r costs -log Σ_k p[k] C[r, k, y], where p = softmax(class_logits[n]) and
+    C[r, k] = softmax(confusion_logits[r, k]). That is K² numbers an annotator, where `crowd_loss` has 2K.
 
-def _waits(inputs: Inputs, reduction: int) -> bool:
-    return contract.gradient_waits(reduction, any(x.dtype == "float16" for x in jax.tree.leaves(inputs[:2])))
+    Args:
+        confusion_logits: (R, K, K), by annotator, true class and vote. Start with a heavy diagonal.
+        annotators: each vote's r, in the shape of `labels`.
+        backend: "auto", "numba" or "reference". See `tgce_loss` for the other arguments.
 
-
-def _forward(primals: Any, reduction: int, backend: str) -> Any:
-    inputs = custom_vjp_primal_tree_values(primals)
-    loss, *gradients = jax_backends.launch(inputs, reduction, backend, wants_gradient=not _waits(inputs, reduction))
-    names = [name for name in ("weights", "q", "threshold") if getattr(getattr(primals, name), "perturbed", False)]
-    return loss, (inputs, gradients, {name: getattr(inputs, name) for name in names})
-
-
-def _backward(reduction: int, backend: str, saved: Any, upstream: Any) -> tuple[Inputs | None]:
-    inputs, gradients, learned = saved
-    if isinstance(upstream, SymbolicZero):
-        return (None,)
-    if _waits(inputs, reduction):
-        gradients = jax_backends.launch(inputs, reduction, backend, wants_gradient=True, upstream=upstream)[1:]
-    else:
-        gradients = jax.tree.map(lambda d: (d.astype(upstream.dtype) * upstream).astype(d.dtype), gradients)
-    d_class, d_reliability, d_hidden = gradients
-    d_head = None
-    if head := inputs.head:  # XLA drops this call when nothing asks for its results
-        d_weight, d_bias = jax_backends.table_gradient(inputs, d_reliability, backend)
-        d_head = Head(d_hidden, d_weight, None if head.bias is None else d_bias, None)
-    d_reliability = None if inputs.reliability_logits is None else d_reliability
-    result = Inputs(d_class, d_reliability, None, None, None, None, None, d_head)
-    if learned:  # rare, so the kernels leave these to the reference
-        _, pull_back = jax.vjp(lambda given: jax_backends.reference_loss(inputs._replace(**given), reduction), learned)
-        result = result._replace(**pull_back(upstream)[0])
-    return (result,)
-
-
-_fused.defvjp(_forward, _backward, symbolic_zeros=True)
+    >>> round(float(confusion_loss([[0.0, 0.0]], [[[2.0, 0.0], [0.0, 2.0]]], [[0]], [[1]])), 4)
+    0.6931
+    """
+    batch = class_logits, labels, offsets, annotators, None, None, 0.0, None
+    return evaluate(CONFUSION, (*batch, confusion_logits), reduction, backend)

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import jax
+
+from gcecore_kernels.arrays import Result
 
 from ..extras import needing
 from .ffi import opaque
@@ -12,11 +13,9 @@ from .ffi import opaque
 with needing("jax-triton"):
     import jax_triton
 
-    from gcecore_kernels.gpu import launch as kernels
-
 
 def run(
-    kernel: Any, programs: int, arguments: Sequence[Any], results: Sequence[kernels.Result], **constants: Any
+    kernel: object, programs: int, arguments: Sequence[jax.Array | int], results: Sequence[Result], **constants: object
 ) -> Sequence[jax.Array]:
     """The integers of a call follow its arrays, and are fixed when it is traced."""
     arrays, integers = ([x for x in arguments if isinstance(x, int) == kind] for kind in (False, True))
@@ -30,6 +29,3 @@ def run(
         **constants,
     )
     return opaque(lambda *arrays: call(*arrays, *integers), *arrays)
-
-
-launch, dense_table = partial(kernels.launch, run), partial(kernels.dense_table, run)

@@ -9,8 +9,11 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from gcecore_kernels.contract import MEAN, NONE, SUM, Head, Inputs
-from gcecore_kernels.gpu import launch, tgce
+from gcecore_bindings.torch.tensors import TORCH, types_of
+from gcecore_kernels.call import make_call, make_plan
+from gcecore_kernels.gpu.frame import rescale
+from gcecore_kernels.ops.crowd import CROWD, LINEAR_CROWD
+from gcecore_kernels.ops.tgce import LINEAR_TGCE, TGCE
 
 TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int32": "i32", "int64": "i64"}
 
@@ -25,32 +28,39 @@ def type_of(argument):
     return "*" + TYPES[str(argument.dtype).removeprefix("torch.")]
 
 
-def inputs(classes, votes, *, csr=True, real="float32", code="int32", options=False, width=0, items=1_000):
+def launch(
+    run, op, classes, votes, reduction="mean", *, csr=True, real="float32", code="int32", options=False, width=0,
+    items=1_000, shared=True, plain=False,
+):  # fmt: skip
     slots = (items * votes,) if csr else (items, votes)
-    a, labels = empty(*slots, dtype=real), empty(*slots, dtype=code)
-    head = Head(empty(items, width), empty(9, width), empty(9), labels) if width else None
-    offsets, weights = empty(items + 1, dtype=code) if csr else None, empty(*slots) if options else None
-    return Inputs(
-        empty(items, classes, dtype=real), a, labels, offsets, weights, empty(), empty() if options else None, head
-    )
+    labels, offsets = empty(*slots, dtype=code), empty(items + 1, dtype=code) if csr else None
+    a, weights = None if plain else empty(*slots, dtype=real), empty(*slots) if options else None
+    arrays = [empty(items, classes, dtype=real), labels, offsets, None if op is TGCE else labels, a, weights, empty()]
+    arrays += [empty() if options else None]
+    if "crowd" in op.name:
+        arrays += [empty(classes, classes) if shared else None, empty(9, classes), empty(9, classes)]
+    if width:
+        arrays += [empty(items, width), empty(9, width), empty(9)]
+    plan = make_plan(TORCH, op, types_of(op, arrays), "float32", "int64")
+    upstream = {"mean": None, "sum": empty(), "none": empty(items)}[reduction]
+    call = make_call(op, plan, arrays, reduction, "triton", "cuda")
+    op.kernel("triton").launch(run, call, arrays, () if plain else plan.differentiable, upstream)
 
 
 def launch_variants(run):
     """Every path of every kernel: each flag both ways, each type, and tiles from the narrowest to the widest."""
     for classes, votes in [(2, 1), (2, 50), (10, 5), (16, 50), (17, 1), (17, 50), (100, 10), (1_000, 5), (100_000, 50)]:
-        launch.launch(run, inputs(classes, votes), MEAN, True)
-    for classes in (3, 300):
-        launch.launch(
-            run, inputs(classes, 3, csr=False, real="bfloat16", code="int64", options=True), NONE, True, empty(1_000)
-        )
-        launch.launch(run, inputs(classes, 3, real="float16", code="int64", items=2**31), SUM, True, empty())
-        launch.launch(run, inputs(classes, 1, csr=False)._replace(reliability_logits=None), MEAN, False)
-    for width, csr in ((5, False), (64, True), (300, True)):
-        case = inputs(10, 5, csr=csr, width=width)
-        launch.launch(run, case, MEAN, True)
-        launch.dense_table(run, case.labels, case.offsets, case.labels, case.reliability_logits, case.head.hidden, 9)
+        launch(run, TGCE, classes, votes)
+    for classes, votes, shared in [(2, 1, True), (2, 50, False), (100, 1, True), (1_000, 5, True), (100_000, 1, False)]:
+        launch(run, CROWD, classes, votes, shared=shared)
+    for op, classes in ((TGCE, 3), (TGCE, 300), (CROWD, 10)):
+        launch(run, op, classes, 3, "none", csr=False, real="bfloat16", code="int64", options=True)
+        launch(run, op, classes, 3, "sum", real="float16", code="int64", items=2**31)
+        launch(run, op, classes, 1, csr=False, plain=True)
+    for op, width, csr in ((LINEAR_TGCE, 5, False), (LINEAR_TGCE, 64, True), (LINEAR_CROWD, 300, True)):
+        launch(run, op, 10, 5, csr=csr, width=width)
     for real in ("float32", "bfloat16"):
-        run(tgce.rescale, 1, [empty(), 1_000, empty(1_000, dtype=real)], [], BLOCK=1024)
+        run(rescale, 1, [empty(), 1_000, empty(1_000, dtype=real)], [], BLOCK=1024)
 
 
 def resources(capability):

@@ -3,20 +3,24 @@
 import json
 import sys
 import types
+from functools import partial
 
 import jax
 import numpy as np
 import pytest
-import torch
 
 import gcecore
-from gcecore_bindings.torch import on_gpu
-from gcecore_kernels.contract import MEAN, Head, Inputs
-from gcecore_kernels.gpu.launch import Result, Tuning
+from gcecore_bindings.torch import binding, on_gpu
+from gcecore_kernels.arrays import Result
+from gcecore_kernels.gpu.launch import Tuning
+from gcecore_kernels.ops.crowd import gpu as crowd_gpu
+from gcecore_kernels.ops.tgce import gpu as tgce_gpu
 
 from ..losses.drivers import jax_driver, torch_driver
-from ..losses.oracle import assert_close, batch, expected, with_head
+from ..losses.oracle import assert_close, batch, expected, with_confusions, with_head
 from ..losses.tensors import to_array, to_tensor
+
+run = torch_driver("triton")
 
 
 @pytest.mark.parametrize("capability", [80, 90])
@@ -25,6 +29,7 @@ def test_every_variant_compiles_with_no_spill(python, capability):
     found = json.loads(python(program, capability, TRITON_INTERPRET="0"))
     assert {name.partition("(")[0] for name in found} == {
         "survey", "tgce", "rescale", "head_logits", "hidden_gradient", "table_gradient",
+        "enrol", "find_factors", "crowd", "write_gradients", "expected_pulls",
     }  # fmt: skip
     assert {name: usage for name, usage in found.items() if usage["STACK"] or usage["LOCAL"]} == {}
 
@@ -32,24 +37,27 @@ def test_every_variant_compiles_with_no_spill(python, capability):
 @pytest.mark.parametrize(("classes", "most"), [(100_000, 3), (20, 300)])
 def test_very_long_rows_and_many_votes(classes, most):
     case = batch(2, classes, most, padded=True)
-    assert_close(torch_driver("triton")(**case), expected(**case))
+    assert_close(run(**case), expected(**case))
 
 
-def launch(case, q=0.3, **options):
-    z, a, labels, offsets = (to_tensor(case[name]) for name in ("z", "a", "labels", "offsets"))
-    head = Head._make(map(to_tensor, case["head"])) if "head" in case else None
-    with np.errstate(all="ignore"):
-        results = on_gpu.launch(Inputs(z, a, labels, offsets, None, torch.tensor(q), None, head), MEAN, True, **options)
-    return [to_array(x) for x in results if x is not None]
+@pytest.mark.parametrize(
+    "case",
+    [batch(37, 5), batch(37, 300), with_confusions(batch(20, 5), 40), with_confusions(batch(3, 150), 2, shared=False)],
+    ids=["short", "long", "crowd", "crowd alone"],
+)
+def test_other_tile_sizes(case, monkeypatch):
+    for module in (tgce_gpu, crowd_gpu):
+        monkeypatch.setattr(module, "launch", partial(module.launch, tuning=Tuning(values=128)))
+    assert_close(run(**case), expected(**case))
 
 
-@pytest.mark.parametrize("classes", [5, 300])
-def test_other_tile_sizes(classes):
-    case = batch(37, classes)
-    assert_close(launch(case, tuning=Tuning(values=128)), expected(**case))
+@pytest.fixture
+def unseen(monkeypatch):
+    """The host does not look at the values, as it does not at a GPU's."""
+    monkeypatch.setattr(binding, "check_votes", lambda *_: None)
 
 
-@pytest.mark.parametrize("classes", [5, 40])
+@pytest.mark.parametrize(("classes", "is_crowd"), [(5, False), (40, False), (5, True)])
 @pytest.mark.parametrize(
     ("name", "place", "value"),
     [
@@ -60,15 +68,18 @@ def test_other_tile_sizes(classes):
         ("annotators", 4, 2**40),
     ],
 )
-def test_bad_values_give_nan_where_the_host_cannot_look(classes, name, place, value):
+def test_bad_values_give_nan_where_the_host_cannot_look(unseen, classes, is_crowd, name, place, value):
     case = with_head(batch(37, classes), 9, 4)
+    case = with_confusions(case, 9) if is_crowd else case
     case["labels"][4] = 0
     (case["head"][3] if name == "annotators" else case[name])[place] = value
-    assert all(np.isnan(x).all() for x in launch(case))
+    loss, d_class, _, d_hidden, *_ = run(**case)
+    assert all(np.isnan(x).all() for x in (loss, d_class, d_hidden))
 
 
 def test_a_bad_q_gives_nan():
-    assert all(np.isnan(x).any() for x in launch(batch(5, 3), q=1.5))
+    for case in (batch(5, 3), with_confusions(batch(5, 3), 2)):
+        assert all(np.isnan(x).any() for x in run(**case, q=np.array(1.5, np.float32)))
 
 
 @pytest.fixture
@@ -97,7 +108,8 @@ def interpreted_jax_triton(monkeypatch):
 
 @pytest.mark.parametrize("options", [{}, {"reduction": "none", "upstream": np.linspace(0, 1, 9)}])
 def test_the_route_from_jax(interpreted_jax_triton, options):
-    for case in (batch(9, 20) | options, with_head(batch(9, 3, padded=True), 5, 4) | options):
+    crowd = with_confusions(with_head(batch(9, 3, padded=True), 5, 4), 5)
+    for case in (batch(9, 20) | options, crowd | options):
         assert_close(jax_driver("triton")(**case), expected(**case))
 
 

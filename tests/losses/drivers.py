@@ -1,7 +1,8 @@
-"""Every way to call the TGCE loss, behind one interface: NumPy in, NumPy out.
+"""Every way to call the losses, behind one interface: NumPy in, NumPy out.
 
 A driver returns the loss and the gradients of `(loss * upstream).sum()`. With `head`, which is
-(hidden, weight, bias, annotators), it calls `linear_tgce_loss`, and the head's gradients follow.
+(hidden, weight, bias, annotators), it calls the loss with the fused head, and the head's gradients follow. With
+`confusions`, which is (shared, bias, diagonal, annotators), it calls the crowd loss, and theirs come last.
 """
 
 import jax
@@ -15,29 +16,39 @@ import gcecore_bindings.torch
 from .tensors import through_torch
 
 
-def call(module, reals, labels, head, backend, options):
-    z, a, *parameters = reals
-    if head:
-        return module.linear_tgce_loss(z, *parameters, head[3], labels, extra_logits=a, backend=backend, **options)
-    return module.tgce_loss(z, a, labels, backend=backend, **options)
+def call(module, reals, annotators, labels, has_head, has_confusions, **options):
+    z, a, *rest = reals
+    name, tables = ("crowd_loss", [tuple(rest[-3:])]) if has_confusions else ("tgce_loss", [])
+    if has_head:
+        return getattr(module, f"linear_{name}")(z, *rest[:3], *tables, annotators, labels, extra_logits=a, **options)
+    return getattr(module, name)(z, a, *tables, *[annotators] * has_confusions, labels, **options)
+
+
+def split(z, a, head, confusions):
+    """The reals, the annotators, and which loss they are for."""
+    parts = {"has_head": bool(head), "has_confusions": bool(confusions)}
+    return (z, a, *head[:3], *confusions[:3]), (confusions or head or [None])[-1], parts
 
 
 def numpy_driver(backend):
-    def run(z, a, labels, upstream=None, **options):
-        if upstream is not None:
-            pytest.skip("NumPy has no upstream gradient")
-        loss, gradients = gcecore.tgce_value_and_grad(z, a, labels, backend=backend, **options)
-        np.testing.assert_array_equal(gcecore.tgce_value(z, a, labels, backend=backend, **options), loss)
-        return loss, *gradients
+    def run(z, a, labels, upstream=None, head=(), confusions=(), **options):
+        if upstream is not None or head:
+            pytest.skip("NumPy has no upstream gradient and no head")
+        name, tables = ("crowd", (confusions[:3], confusions[3])) if confusions else ("tgce", ())
+        loss, gradients = getattr(gcecore, f"{name}_value_and_grad")(z, a, *tables, labels, backend=backend, **options)
+        alone = getattr(gcecore, f"{name}_value")(z, a, *tables, labels, backend=backend, **options)
+        np.testing.assert_allclose(alone, loss, rtol=1e-6 * bool(confusions))  # its chunks may differ
+        return loss, *gradients[:2], *(gradients[2] if confusions else ())
 
     return run
 
 
 def jax_driver(backend):
-    def run(z, a, labels, upstream=1.0, head=(), **options):
+    def run(z, a, labels, upstream=1.0, head=(), confusions=(), **options):
+        reals, annotators, parts = split(z, a, head, confusions)
         with jax.enable_x64(z.dtype == np.float64):
             loss, pull_back = jax.vjp(
-                lambda *reals: call(gcecore, reals, labels, head, backend, options), z, a, *head[:3]
+                lambda *reals: call(gcecore, reals, annotators, labels, backend=backend, **parts, **options), *reals
             )
             gradients = pull_back(jnp.broadcast_to(jnp.asarray(upstream, loss.dtype), loss.shape))
             return jax.tree.map(np.asarray, (loss, *gradients))
@@ -45,16 +56,16 @@ def jax_driver(backend):
     return run
 
 
-def torch_driver(backend, device="cpu"):
-    def run(z, a, labels, upstream=1.0, head=(), **options):
+def torch_driver(backend, device="cpu", wrap=lambda function: function):
+    def loss(*reals, **options):
+        return call(gcecore_bindings.torch, reals, backend=backend, **options)
+
+    def run(z, a, labels, upstream=1.0, head=(), confusions=(), **options):
         if backend == "triton" and z.dtype == np.float64:
             pytest.skip("Triton's kernels compute in float32")
-
-        def loss(*reals, labels, annotators, **options):
-            return call(gcecore_bindings.torch, reals, labels, head and (0, 0, 0, annotators), backend, options)
-
-        votes = {"labels": labels, "annotators": head[3] if head else None}
-        return through_torch(loss, (z, a, *head[:3]), upstream, device, **votes, **options)
+        reals, annotators, parts = split(z, a, head, confusions)
+        votes = {"annotators": annotators, "labels": labels}
+        return through_torch(wrap(loss), reals, upstream, device, **votes, **parts, **options)
 
     return run
 

@@ -64,6 +64,18 @@ def hard_cases():
             TGCELoss()(np.full(LABELS.shape, label), LOGITS)
 
 
+def half_precision_targets():
+    outputs = np.float32([[50, *20 * (np.arange(300) == 257)]])
+    keras.config.set_floatx("bfloat16")
+    model = keras.Sequential([keras.Input((301,)), keras.layers.Identity()])
+    model.compile("adam", TGCELoss())
+    assert model.evaluate(outputs, np.array([[257]]), verbose=0) < 1e-4
+    with pytest.raises(ValueError, match="Give integer targets"):
+        model.evaluate(outputs, np.float32([[257]]), verbose=0)
+    assert value(TGCELoss(), keras.ops.array([[256.0]], "bfloat16"), np.delete(outputs, 1, 1)[:, :258]) < 1e-4
+    keras.config.set_floatx("float32")
+
+
 def saving(folder):
     keras.mixed_precision.set_global_policy("mixed_bfloat16")
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(10)])
@@ -80,5 +92,6 @@ def run(folder):
     values_and_gradients()
     probabilities()
     hard_cases()
+    half_precision_targets()
     saving(folder)
     print(keras.backend.backend())

@@ -68,6 +68,13 @@ def test_against_float64(run, items, classes, reduction, options):
     assert_close(run(**case), expected(**case), 1e-12 if "dtype" in options else 1e-5)
 
 
+@pytest.mark.parametrize("gap", [90, 100, 110, 200])
+def test_a_vote_whose_chance_underflows(run, gap):
+    case = make(1, 2, padded=True, most=1) | {"z": np.float32([[gap, 0]]), "labels": np.array([[1]])}
+    case["logits"] = np.tile(gap * np.eye(2, dtype=np.float32), (7, 1, 1))
+    assert_close(run(**case), expected(**case))
+
+
 def test_nan_matters_only_where_it_is_used(run):
     case = make(37, 10)
     clean = expected(**case)

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,10 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gcecore
-from gcecore_kernels.cpu.tgce.driver import tgce_float32
+from gcecore.losses import numpy_binding
+from gcecore_kernels.arrays import Result
 
 from .drivers import DRIVERS
-from .oracle import assert_close, batch, expected
+from .oracle import assert_close, batch, expected, with_confusions
 
 run = DRIVERS["numpy-numba"]
 
@@ -31,6 +33,23 @@ def threads():
 def test_every_edge_of_a_tile(items, classes, most, padded, double):
     case = batch(items, classes, most, padded=padded, scale=1, dtype=np.float64 if double else np.float32)
     assert_close(run(**case, reduction="none"), expected(**case, reduction="none"), 1e-12 if double else 2e-5)
+
+
+@settings(max_examples=150)
+@given(
+    st.integers(20, 700), st.integers(2, 70) | st.just(2), st.sampled_from([1, 3, 20, 100]),
+    st.sampled_from([1, 7, 300, 20_000]), st.booleans(), st.booleans(),
+)  # fmt: skip
+def test_every_edge_of_the_crowds_tiles(items, classes, most, annotators, shared, double):
+    case = batch(items, classes, most, scale=1, dtype=np.float64 if double else np.float32) | {"reduction": "none"}
+    case = with_confusions(case, annotators, shared=shared)
+    assert_close(run(**case), expected(**case), 1e-12 if double else 1e-5)
+
+
+@pytest.mark.parametrize(("classes", "annotators"), [(2, 3), (2, 200_000), (3, 3), (40, 3_000)])
+def test_long_sums_keep_their_digits(classes, annotators):
+    case = with_confusions(batch(400_000 // classes, classes), annotators)
+    assert_close(run(**case), expected(**case))
 
 
 @pytest.mark.parametrize("classes", [3, 40])
@@ -51,9 +70,10 @@ def test_tied_logits(classes):
 
 
 @pytest.mark.parametrize("driver", ["numpy-numba", "jax-numba"])
-@pytest.mark.parametrize("classes", [5, 50])
-def test_bits_do_not_depend_on_the_thread_count(threads, driver, classes):
+@pytest.mark.parametrize(("classes", "annotators"), [(5, 0), (50, 0), (2, 90_000), (5, 30), (50, 2_000)])
+def test_bits_do_not_depend_on_the_thread_count(threads, driver, classes, annotators):
     case = batch(30_000, classes, scale=30)  # large logits give subnormal gradients, which XLA flushes
+    case = with_confusions(case, annotators) if annotators else case
     results = []
     for count in (1, 2, 7):
         threads(count)
@@ -98,16 +118,25 @@ def fenced(array, at_end):
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
 @settings(max_examples=150)
 @given(
-    st.integers(1, 300), st.integers(2, 35), st.booleans(), st.sampled_from(["f2", "f4"]), st.sampled_from(["i4", "i8"])
-)
-def test_nothing_outside_the_arrays_is_touched(items, classes, at_end, real, integer):
+    st.integers(1, 300), st.integers(2, 35) | st.just(2), st.booleans(), st.sampled_from(["f2", "f4"]),
+    st.sampled_from(["i4", "i8"]), st.sampled_from([0, 3, 5_000]),
+)  # fmt: skip
+def test_nothing_outside_the_arrays_is_touched(items, classes, at_end, real, integer, annotators):
+    def with_fences(kernel, integers, buffers):
+        made = [np.ones(x.shape, x.dtype) if isinstance(x, Result) else x for x in buffers]
+        made = [None if x is None else fenced(x, at_end) for x in made]
+        assert kernel(integers, *made) == 0
+        np.testing.assert_equal(
+            *zip(*(x for x in zip(made, buffers, strict=True) if type(x[1]) is np.ndarray), strict=True)
+        )
+        return made
+
     z, a, labels, offsets = batch(items, classes, dtype=real).values()
-    a, labels, ones = a[:-3], labels[:-3].astype(integer), np.ones(items, "f4")
-    inputs = [z, a, labels, offsets.astype(integer), np.ones_like(a), ones, np.array([0.3]), np.array([0.2])]
-    buffers = [fenced(x, at_end) for x in (*inputs, ones, z, a)]
-    assert tgce_float32((items, classes, 2), *buffers) == 0
-    np.testing.assert_equal(buffers[:8], inputs)
-    assert_close(buffers[8:], expected(z, a, labels, offsets, reduction="none", threshold=0.2), 2e-3)
+    case = {"z": z, "a": a[:-3], "labels": labels[:-3].astype(integer), "offsets": offsets.astype(integer)}
+    case |= {"weights": np.ones_like(case["a"]), "threshold": 0.2, "reduction": "none"}
+    case = with_confusions(case, annotators) if annotators else case
+    with mock.patch.object(numpy_binding, "_run", with_fences):
+        assert_close(run(**case), expected(**case), 2e-3)
 
 
 def test_more_than_two_billion_logits():
@@ -138,8 +167,8 @@ import sys, gcecore
 assert "numba" not in sys.modules
 import numpy as np
 gcecore.tgce_value(np.ones((99_999, 3), "f4"), None, np.ones((99_999, 2), int))
-from gcecore_kernels.cpu.tgce.driver import tgce_float32
-print(tgce_float32.compiled.cache_hits, "jax" in sys.modules, "torch" in sys.modules)
+from gcecore_kernels.ops.tgce.cpu import launch
+print(launch.args[0]["tgce", "float32"].compiled.cache_hits, "jax" in sys.modules, "torch" in sys.modules)
 """
     python(program)
     assert python(program).split() == ["1", "False", "False"]
@@ -149,12 +178,14 @@ print(tgce_float32.compiled.cache_hits, "jax" in sys.modules, "torch" in sys.mod
 def test_narrow_vectors_and_no_folder_for_the_cache(python):
     program = """
 from gcecore_kernels.cpu.runtime import simd, threads
-from tests.losses.oracle import assert_close, batch, expected
+from tests.losses.oracle import assert_close, batch, expected, with_confusions
 from tests.losses.drivers import DRIVERS
 assert simd.LANES == 8 and threads._spread_main._cache.cache_path is None
 for classes in (2, 3, 5, 8, 9, 40):
     case = batch(300, classes, most=30, dtype="f2" if classes == 3 else "f4")
     assert_close(DRIVERS["numpy-numba"](**case), expected(**case), 1e-3 if classes == 3 else 1e-5)
+    case = with_confusions(batch(300, classes), 50, shared=classes != 9)
+    assert_close(DRIVERS["numpy-numba"](**case), expected(**case))
 """
     no_folder = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": "/dev/null/cache"}
     python(program, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx2,+fma,+f16c", **no_folder)
@@ -163,4 +194,4 @@ for classes in (2, 3, 5, 8, 9, 40):
 def test_a_named_backend_runs_or_raises():
     for backend, message in (("triton", "does not take NumPy arrays"), ("fast", "backend must be one of")):
         with pytest.raises(ValueError, match=message):
-            gcecore.tgce_value(np.ones((1, 2)), None, [[0]], backend=backend)
+            gcecore.tgce_value(np.ones((1, 2), "f4"), None, [[0]], backend=backend)

@@ -1,8 +1,11 @@
 """The losses under torch's own machinery."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
+import torch._dynamo.testing
 from torch.utils.data import DataLoader
 
 from gcecore import Annotations, Features
@@ -13,14 +16,15 @@ from gcecore_bindings.torch import (
     TGCELoss,
     collate,
     confusion_loss,
+    crowd_loss,
     gce_loss,
     linear_tgce_loss,
     on_cpu,
     tgce_loss,
 )  # fmt: skip
 
-from .drivers import DRIVERS
-from .oracle import assert_close, batch, expected, with_head
+from .drivers import DRIVERS, torch_driver
+from .oracle import assert_close, batch, expected, with_confusions, with_head
 from .tensors import through_torch, to_array, to_tensor
 
 CASE = batch(20, 4, padded=True)
@@ -55,21 +59,36 @@ def test_the_head_and_the_confusion_loss_compile():
     assert_close(*(through_torch(function, reals, 1.0, **votes) for function in (compiled, confusion_loss)))
 
 
-@pytest.mark.parametrize(("reduction", "wants_gradient"), [(1, True), (2, False)])
-def test_opcheck(reduction, wants_gradient):
-    (z, a, hidden, weight), q = leaves(Z, A, torch.ones(20, 3), torch.ones(5, 3)), torch.tensor(0.3)
-    for head in ((None,) * 4, (hidden, weight, None, LABELS.abs())):
-        arguments = z, a, LABELS, None, None, q, None, *head, None, reduction, wants_gradient, "numba"
-        assert set(torch.library.opcheck(torch.ops.gcecore.tgce, arguments).values()) == {"SUCCESS"}
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_the_crowd_loss_compiles_with_its_head(reduction):
+    case = with_confusions(HEAD, 500) | {"reduction": reduction}
+    compiled = torch_driver("auto", wrap=partial(torch.compile, fullgraph=True, backend="aot_eager"))
+    assert_close(compiled(**case), expected(**case))
 
 
-def test_opcheck_of_the_other_operators():
-    z, likelihoods = leaves(Z, torch.full((4, 4), 0.25))
-    for operator, arguments in (
-        (torch.ops.gcecore.confusion, (z, likelihoods, 0 * LABELS, LABELS, None, True)),
-        (torch.ops.gcecore.table, (LABELS, None, LABELS.abs(), A, Z, 5, "numba")),
-    ):
-        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
+def test_a_new_float_q_compiles_only_once_more():
+    counter = torch._dynamo.testing.CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(lambda z, q: tgce_loss(z, A, LABELS, q=q), fullgraph=True, backend=counter)
+    for q in np.linspace(0.1, 0.9, 12).tolist():
+        assert compiled(*leaves(Z), q).item() == pytest.approx(expected(**CASE, q=q)[0])
+    assert counter.frame_count <= 2  # torch takes a number for a constant until it changes
+    with pytest.raises(ValueError, match="q must be in"):
+        compiled(*leaves(Z), 1.5)
+
+
+@pytest.mark.parametrize(("reduction", "wanted"), [(1, [0, 4, 9]), (2, [])])
+def test_opcheck(reduction, wanted):
+    z, a, bias, diagonal = leaves(Z, A, Z[:5], Z[5:10])
+    given = [z, LABELS, LABELS.abs(), a, torch.tensor(0.3), bias, diagonal.detach()]
+    arguments = given, [0, 1, 3, 4, 6, 9, 10], "crowd", "numba", reduction, wanted, None
+    assert set(torch.library.opcheck(torch.ops.gcecore.loss, arguments).values()) == {"SUCCESS"}
+
+
+@pytest.mark.parametrize("backend", ["numba", "triton"])
+def test_a_lazily_negated_view_is_read_as_its_values(backend):
+    z, a = (torch._neg_view(-x) for x in (Z, A))
+    assert z.is_neg() and z.is_contiguous()
+    assert tgce_loss(z, a, LABELS, backend=backend).item() == pytest.approx(expected(**CASE)[0])
 
 
 def test_autocast():
@@ -92,12 +111,11 @@ def test_backward_twice(backend):
 
 
 def test_inputs_are_not_copied_and_idle_ones_get_no_backward_work(monkeypatch):
-    seen, run = [], on_cpu._run
-    monkeypatch.setattr(on_cpu, "_run", lambda *arguments: (seen.append(arguments[2]), run(*arguments)))
+    seen, run = [], on_cpu.run
+    monkeypatch.setattr(on_cpu, "run", lambda *arguments: seen.append(run(*arguments)) or seen[-1])
     assert tgce_loss(Z, A, LABELS).item() == pytest.approx(expected(**CASE)[0])
     [buffers] = seen
-    assert [x.data_ptr() for x in buffers[:3]] == [x.data_ptr() for x in (Z, A, LABELS)]
-    assert buffers[-2:] == (None, None)
+    assert [x.data_ptr() for x in buffers if x is not None and x.ndim] == [x.data_ptr() for x in (Z, LABELS, A)]
 
 
 def test_second_derivatives_are_right_or_an_error():
@@ -134,6 +152,14 @@ def test_gce_at_q_zero_is_cross_entropy():
 @pytest.mark.parametrize("backend", ["numba", "triton"])
 def test_sparse_gradients_equal_dense_ones(backend):
     assert_close(head_loss(sparse=True, backend=backend), expected(**HEAD))
+    for case in (with_confusions(HEAD, 500), with_confusions(batch(20, 2), 3)):
+        assert_close(torch_driver(backend)(**case, sparse=True), expected(**case))
+
+
+def test_sparse_gradients_hold_only_the_batchs_annotators():
+    tables = leaves(torch.zeros(10**6, 4), torch.ones(10**6, 4))
+    crowd_loss(Z, A, (None, *tables), 1_000 * torch.arange(6).expand(20, 6), LABELS, sparse=True).backward()
+    assert [x.grad.coalesce().indices().tolist() for x in tables] == [[list(range(0, 6_000, 1_000))]] * 2
 
 
 def test_sparse_adam_touches_only_the_batchs_annotators():

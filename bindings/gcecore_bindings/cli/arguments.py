@@ -39,9 +39,9 @@ def _add_features(parser: Any, required: bool = True) -> None:
 
 def _add_training(parser: Any) -> None:
     group = parser.add_argument_group("training", "What is not given is chosen from held-out votes.")
-    objectives = "auto, tgce, confusion, rcdnn, crowd-layer, majority, aggregate or gold"
+    objectives = "crowd (the default), tgce, confusion, rcdnn, crowd-layer, majority, aggregate or gold"
     group.add_argument("--objective", metavar="NAME", help=objectives)
-    group.add_argument("--q", type=float, help="train plain TGCE with this q, from 0 to 1")
+    group.add_argument("--q", type=float, help="of the crowd loss or of TGCE, from 0 to 1")
     group.add_argument("--convolutional", action="store_true", help="the trunk for images")
     for name, kind in (("max-epochs", int), ("batch-size", int), ("learning-rate", float), ("seed", int)):
         group.add_argument(f"--{name}", type=kind, metavar="N")

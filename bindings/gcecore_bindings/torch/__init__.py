@@ -4,7 +4,7 @@ from gcecore.extras import needing
 
 with needing("torch"):
     from .data import CrowdBatch, CrowdDataset, collate
-    from .functional import confusion_loss, gce_loss, linear_tgce_loss, tgce_loss
+    from .functional import confusion_loss, crowd_loss, gce_loss, linear_crowd_loss, linear_tgce_loss, tgce_loss
     from .modules import ReliabilityHead, TGCELoss
     from .optimiser import RowAdam
 
@@ -16,7 +16,9 @@ __all__ = [
     "TGCELoss",
     "collate",
     "confusion_loss",
+    "crowd_loss",
     "gce_loss",
+    "linear_crowd_loss",
     "linear_tgce_loss",
     "tgce_loss",
 ]

@@ -5,8 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gcecore_kernels import contract
-from gcecore_kernels.contract import DEFAULT_Q
+from gcecore_kernels.call import choose_backend, reduction_code
+from gcecore_kernels.op import Backend, Reduction
+from gcecore_kernels.ops.tgce import DEFAULT_Q
+from gcecore_kernels.values import check_settings
 
 from .functional import linear_tgce_loss, tgce_loss
 
@@ -17,15 +19,15 @@ class TGCELoss(nn.Module):
     def __init__(
         self,
         q: float = DEFAULT_Q,
-        reduction: str = "mean",
-        backend: str = "auto",
+        reduction: Reduction = "mean",
+        backend: Backend = "auto",
         threshold: float | None = None,
-        group: Any = None,
+        group: "torch.distributed.ProcessGroup | None" = None,
     ) -> None:
         super().__init__()
-        contract.check_settings(q, threshold)
-        contract.reduction_code(reduction)
-        contract.choose_backend(backend, "cpu")
+        check_settings(q, threshold)
+        reduction_code(reduction)
+        choose_backend(backend, "cpu")
         self.q, self.reduction, self.backend, self.threshold, self.group = (q, reduction, backend, threshold, group)
 
     def forward(
@@ -58,7 +60,12 @@ class ReliabilityHead(nn.Embedding):
     """
 
     def __init__(
-        self, in_features: int, annotators: int, sparse: bool = False, device: Any = None, dtype: Any = None
+        self,
+        in_features: int,
+        annotators: int,
+        sparse: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(annotators, in_features, sparse=sparse, device=device, dtype=dtype)
         self.bias = nn.Parameter(self.weight.new_empty(annotators))

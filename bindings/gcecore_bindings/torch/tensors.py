@@ -1,98 +1,95 @@
-"""Bringing a user's tensors to the types that the back ends take."""
+"""What the framework-neutral code needs to know of torch, and what a kernel needs to know of a tensor."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from gcecore_kernels import contract, reference
+from gcecore_kernels import values
+from gcecore_kernels.arrays import DType, Framework, Result
+from gcecore_kernels.call import Call
+from gcecore_kernels.op import ANNOTATORS, LABELS, OFFSETS, Signature
 
-OPS = reference.Ops(
+Tensors = Sequence[Tensor | None]
+
+_NAMES = {dtype: str(dtype).removeprefix("torch.") for dtype in vars(torch).values() if isinstance(dtype, torch.dtype)}
+DTYPES: dict[DType, torch.dtype] = {key: dtype for dtype, name in _NAMES.items() for key in (dtype, name)}
+
+TORCH = Framework(
     torch,
-    cast=lambda x, like: x.to(like.dtype),
+    name_of=lambda dtype: _NAMES[dtype],
+    cast=lambda x, dtype: x.to(DTYPES[dtype]),
     sigmoid=torch.sigmoid,
     arange=lambda size, like: torch.arange(size, device=like.device),
+    take_rows=lambda x, index: x[index],
     take_along_rows=lambda x, index: x.gather(1, index.long()),
     items_of_slots=lambda offsets, slots: torch.searchsorted(
-        offsets[1:], torch.arange(slots, dtype=offsets.dtype, device=offsets.device), right=True
+        offsets[1:].contiguous(), torch.arange(slots, dtype=offsets.dtype, device=offsets.device), right=True
     ),
-    sum_by_item=lambda values, items, size: values.new_zeros(size).index_add(0, items, values),
+    segment_sum=lambda values, segments, size: values.new_zeros(size).index_add(0, segments, values),
 )
 
-_REALS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
-
-def check_devices(names: Iterable[str], tensors: Iterable[Any]) -> torch.device:
-    """The one device that they are all on."""
-    device: Any = None
-    for name, tensor in zip(names, tensors, strict=True):
-        if tensor is None:
+def types_of(signature: Signature, arguments: Sequence[object]) -> tuple[torch.dtype | None, ...]:
+    """Check that the arguments are ordinary tensors on one device. A single number need not be, and counts as float32."""
+    dtypes: list[torch.dtype | None] = []
+    device = None
+    for declared, x in zip(signature.inputs, arguments, strict=True):
+        if x is None or not (declared.axes or isinstance(x, Tensor)):
+            dtypes.append(None if x is None else torch.float32)
             continue
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}: see torch.as_tensor")
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{declared.name} must be a tensor, not {type(x).__name__}: see torch.as_tensor")
+        if x.layout != torch.strided or x.is_nested:
+            raise TypeError(f"{declared.name} must be a dense tensor, not a sparse or nested one")
         if device is None:
-            device = tensor.device
-        elif tensor.device != device:
+            device = x.device
+        elif x.device != device and declared.axes:
             raise ValueError(
-                f"{name} is on {tensor.device}, but class_logits is on {device}: move it with .to('{device}')"
+                f"{declared.name} is on {x.device}, but {signature.inputs[0].name} is on {device}: "
+                f"move it with .to('{device}')"
             )
-    return device
+        dtypes.append(x.dtype)
+    return tuple(dtypes)
 
 
-def reals(name: str, values: Any) -> Any:
-    if values is None or values.dtype in _REALS:
-        return values
-    if values.is_floating_point() or values.is_complex():
-        raise contract.not_reals(name, values.dtype)
-    return values.float()
+def packed(x: Tensor) -> Tensor:
+    """A tensor whose memory holds its values, in order. A view's negation may be only a flag."""
+    return (x.resolve_neg() if x.is_neg() else x).contiguous()
 
 
-def codes(name: str, values: Any) -> Any:
-    if values is None or values.dtype in (torch.int64, torch.int32):
-        return values
-    if (values.is_floating_point() or values.is_complex()) and values.numel():
-        raise contract.not_integers(name, values.dtype)
-    signed = values.long()  # a huge unsigned value must not wrap round to "no vote"
-    return signed.where(signed >= 0, 2**63 - 1) if values.dtype == torch.uint64 else signed
+def make(result: Result, like: Tensor) -> Tensor:
+    return (like.new_zeros if result.is_zeroed else like.new_empty)(result.shape, dtype=DTYPES[result.dtype])
 
 
-def cast(values: Any, dtype: torch.dtype) -> Any:
-    return values if values is None or values.dtype == dtype else values.to(dtype)
-
-
-def setting(value: Any, dtype: torch.dtype, device: torch.device) -> Any:
-    """q or the threshold as a tensor. Filling one on the device needs no copy from the host."""
-    if not isinstance(value, Tensor):
-        return None if value is None else torch.scalar_tensor(value, dtype=dtype, device=device)
-    if value.ndim:
-        raise ValueError("q and threshold must be single numbers")
-    return value.to(device, dtype)
-
-
-def is_plain(tensor: Tensor) -> bool:
-    """Whether this is a tensor with memory of its own, and nothing is recording the operations on it."""
+def are_plain(tensors: Tensors) -> bool:
+    """Whether these are tensors with memory of their own, and nothing is recording the operations on them."""
     return not (
         torch.compiler.is_compiling()
-        or type(tensor) not in (Tensor, torch.nn.Parameter)
+        or not _PLAIN_TYPES.issuperset(map(type, tensors))
         or torch.jit.is_tracing()
         or torch._C._len_torch_dispatch_stack()
         or is_transformed()
     )
 
 
+_PLAIN_TYPES = {Tensor, torch.nn.Parameter, type(None)}
+
+
 def is_transformed() -> bool:
-    """Whether this runs under a transformation of `torch.func`."""
-    return torch._C._are_functorch_transforms_active()
+    """Whether this runs under a transformation of `torch.func`, or under forward-mode differentiation."""
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
 
 
-def find_votes(labels: Tensor, offsets: Tensor | None) -> Tensor:
+def find_votes(tensors: Tensors) -> Tensor:
     """Which slots hold a vote."""
-    in_use = True if offsets is None else torch.arange(len(labels), device=labels.device) < offsets[-1]
-    return (labels >= 0) & in_use
+    labels, offsets = cast(Tensor, tensors[LABELS]), tensors[OFFSETS]
+    return (labels >= 0) & (True if offsets is None else torch.arange(len(labels), device=labels.device) < offsets[-1])
 
 
-def check_votes(labels: Tensor, offsets: Any, classes: int, annotators: Any = None, rows: int = 0) -> None:
+def check_votes(call: Call, tensors: Tensors) -> None:
     """Name the first bad value of CPU tensors."""
-    arrays: Any = [None if x is None else x.numpy() for x in (labels, offsets, annotators)]
-    contract.check_votes(arrays[0], arrays[1], classes, arrays[2], rows)
+    offsets, annotators = (x if x is None else x.numpy(force=True) for x in (tensors[OFFSETS], tensors[ANNOTATORS]))
+    labels = cast(Tensor, tensors[LABELS]).numpy(force=True)
+    values.check_votes(labels, offsets, call.classes, annotators, call.annotators)

@@ -1,21 +1,26 @@
-"""Grouping a batch's votes by the table row that they touch, at a cost that does not depend on the table's size."""
+"""Grouping a batch's votes by the table row that they touch, at a cost that does not depend on the table's size.
+
+Each row then has one writer, who sums in the L1 cache and touches the row once, however many votes it has.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .layout import Layout, start_of
+from .layout import Layout, count_chunks, start_of
 from .runtime.buffers import Buffer, integer_at
 from .runtime.jit import inline, outline
 from .runtime.memory import Pointer, pointer
+from .runtime.vectors import add_scaled, zero
 
 RADIX_BITS = 11  # the counts of one digit fit in the L1 cache
+ROW_COST, CHUNK_COST = 4, 1 << 15  # in votes, and in reals
 
 
 class Groups(NamedTuple):
     """Group g is keys[starts[g]:starts[g + 1]]. Groups are in order of row, and their votes in order of slot."""
 
-    size: int  # or -1 if a row was out of range
+    size: int
     keys: Pointer  # row << 32 | slot
     starts: Pointer
     items: Pointer  # by slot
@@ -43,7 +48,7 @@ def _sort_by_digit(keys: Pointer, into: Pointer, size: int, shift: int, bits: in
 
 @outline
 def group(layout: Layout, labels: Buffer, rows: Buffer, n_rows: int, memory: int) -> Groups:
-    """A stable radix sort, so each row's sum has one order. The layout is valid, with under 2^31 slots."""
+    """A stable radix sort, so each row's sum has one order. The votes are valid, with under 2^31 slots."""
     places = pointer(memory, np.int64)
     keys = places + (1 << RADIX_BITS)
     spare = keys + (layout.slots + 1)
@@ -53,10 +58,7 @@ def group(layout: Layout, labels: Buffer, rows: Buffer, n_rows: int, memory: int
         start, end = end, start_of(layout, item + 1)
         for slot in range(start, end):
             if integer_at(labels, slot) >= 0:
-                row = integer_at(rows, slot)
-                if not 0 <= row < n_rows:
-                    return Groups(-1, keys, spare, items)
-                keys[size], items[slot] = row << 32 | slot, item
+                keys[size], items[slot] = integer_at(rows, slot) << 32 | slot, item
                 size += 1
 
     bits = 1
@@ -74,3 +76,41 @@ def group(layout: Layout, labels: Buffer, rows: Buffer, n_rows: int, memory: int
         groups, previous = groups + (keys[i] >> 32 != previous), keys[i] >> 32
     spare[groups] = size
     return Groups(groups, keys, spare, items)
+
+
+@inline
+def row_of(groups: Groups, g: int) -> int:
+    return groups.keys[groups.starts[g]] >> 32
+
+
+@inline
+def slot_at(groups: Groups, i: int) -> int:
+    return groups.keys[i] & 0xFFFFFFFF
+
+
+@inline
+def chunks_of(groups: Groups, width: int) -> int:
+    return count_chunks((groups.starts[groups.size] + ROW_COST * groups.size) * width, CHUNK_COST)
+
+
+@inline
+def first_group(groups: Groups, chunk: int, chunks: int) -> int:
+    """Where a chunk begins, such that all cost about the same."""
+    goal, low, high = (groups.starts[groups.size] + ROW_COST * groups.size) * chunk // chunks, 0, groups.size
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if groups.starts[middle] + ROW_COST * middle < goal else (low, middle)
+    return low
+
+
+@inline
+def sum_group(groups: Groups, g: int, coefficients: Buffer, sources: Pointer, width: int, sums: Pointer) -> float:
+    """Sum coefficient * sources[item] over a group's votes, and return the sum of the coefficients. Absent ones are 1."""
+    zero(sums, width)
+    total = 0.0
+    for i in range(groups.starts[g], groups.starts[g + 1]):
+        slot = slot_at(groups, i)
+        coefficient = pointer(coefficients.address, sums)[slot] if coefficients.size else 1
+        add_scaled(sums, coefficient, sources + groups.items[slot] * width, width)
+        total += coefficient
+    return total

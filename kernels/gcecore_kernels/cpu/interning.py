@@ -86,8 +86,8 @@ def _grown(table: Pointer, size: int, new_size: int) -> Pointer:
     memory = Buffer(malloc(8 * _WORDS * new_size), FLOAT64, _WORDS * new_size)
     larger = pointer(memory.address, np.int64)
     if memory.address:
-        prefer_huge_pages(memory)
-        clear(memory, 0)
+        prefer_huge_pages(memory.address, 8 * memory.size)
+        clear(memory, 0, memory.size)
         for at in range(0, _WORDS * size, _WORDS):
             first, second, length = table[at], table[at + 1], table[at + 2] >> 32
             if table[at + 2]:

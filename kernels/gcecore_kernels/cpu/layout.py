@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from .runtime.buffers import INT32, Buffer, integer_at
+from .runtime.buffers import INT32, Buffer, integer_at, load_codes
 from .runtime.jit import inline, outline
 from .runtime.kernel import Fault
 from .runtime.memory import Pointer, on_stack, pointer
-from .runtime.simd import LANES
+from .runtime.simd import LANES, count, first_lanes
 from .runtime.threads import threaded
 
 MAX_CHUNKS = 256
@@ -109,9 +109,23 @@ def _count_votes(labels: Pointer, low: int, high: int) -> tuple[int, int]:
     return votes, largest
 
 
+@inline
+def _count_strays(labels: Buffer, annotators: Buffer, rows: int, low: int, high: int) -> int:
+    """The number of votes whose annotator has no row."""
+    strays = 0
+    for at in range(low, high, LANES):
+        inside = first_lanes(high - at)
+        codes = load_codes(annotators, at, inside)
+        if count(inside & ((codes < 0) | (codes >= rows))):
+            strays += count((load_codes(labels, at, inside) >= 0) & ((codes < 0) | (codes >= rows)))
+    return strays
+
+
 @threaded
-def _survey(chunk: int, chunks: int, layout: Layout, labels: Buffer, findings: Pointer) -> None:
-    found = findings + 3 * chunk
+def _survey(
+    chunk: int, chunks: int, layout: Layout, labels: Buffer, annotators: Buffer, rows: int, findings: Pointer
+) -> None:
+    found = findings + 4 * chunk
     low, high = layout.items * chunk // chunks, layout.items * (chunk + 1) // chunks
     if layout.offsets.size == 0:
         found[0] = start_of(layout, 1)
@@ -125,25 +139,27 @@ def _survey(chunk: int, chunks: int, layout: Layout, labels: Buffer, findings: P
         found[1], found[2] = _count_votes(pointer(labels.address, np.int32), low, high)
     else:
         found[1], found[2] = _count_votes(pointer(labels.address, np.int64), low, high)
+    found[3] = _count_strays(labels, annotators, rows, low, high) if annotators.size else 0
 
 
-_findings = on_stack(types.int64, 3 * MAX_CHUNKS)
+_findings = on_stack(types.int64, 4 * MAX_CHUNKS)
 
 
 @inline
-def survey(layout: Layout, labels: Buffer, classes: int) -> tuple[int, int, int]:
-    """Check offsets and labels before anything is indexed by them.
+def survey(layout: Layout, labels: Buffer, classes: int, annotators: Buffer, rows: int) -> tuple[int, int, int]:
+    """Check offsets, labels and any annotators before anything is indexed by them.
 
     Returns a fault or 0, the number of votes, and the most slots in an item.
     """
     if start_of(layout, 0) != 0 or not 0 <= start_of(layout, layout.items) <= layout.slots:
         return Fault.OFFSETS.value, 0, 0
     chunks, findings = count_chunks(layout.items + layout.slots, SURVEY_CHUNK), _findings()
-    _survey(chunks, chunks, layout, labels, findings)
-    widest, votes, largest = 0, 0, -1
+    _survey(chunks, chunks, layout, labels, annotators, rows, findings)
+    widest, votes, largest, strays = 0, 0, -1, 0
     for chunk in range(chunks):
-        found = findings + 3 * chunk
+        found = findings + 4 * chunk
         widest, votes, largest = max(widest, found[0]), votes + found[1], max(largest, found[2])
+        strays += found[3]
     if widest >= MAX_ITEM_SLOTS:
         return Fault.OFFSETS.value, 0, 0
-    return Fault.LABELS.value if largest >= classes else 0, votes, widest
+    return Fault.LABELS.value if largest >= classes else Fault.ANNOTATORS.value if strays else 0, votes, widest

@@ -1,26 +1,24 @@
-"""From a call to its kernels and their tile sizes, for any framework that can run a Triton kernel."""
+"""From a call to its kernels, for any loss, and for any framework that can run a Triton kernel."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol, cast
 
-from ..contract import MEAN, NONE, Array, Inputs
-from . import head as head_kernels
+from triton import JITFunction
+
+from ..arrays import Array, Result
+from ..call import Call
+from ..op import MEAN, NONE, Batch, Head
+from .head import head_logits, hidden_gradient, table_gradient
 from .layout import survey
-from .tgce import SHORT_ROW, tgce
-
-
-class Result(NamedTuple):
-    shape: tuple[int, ...]
-    dtype: Any  # the framework's own, or a name
-    is_zeroed: bool = False
 
 
 class Runner(Protocol):
     def __call__(
-        self, kernel: Any, programs: int, arguments: Sequence[Any], results: Sequence[Result], **constants: Any
-    ) -> Sequence[Array]:
-        """Make the results, and run the kernel on its arguments followed by those."""
+        self, kernel: JITFunction, programs: int, arguments: Sequence[Array | int], results: Sequence[Result],
+        **constants: int,
+    ) -> Sequence[Array]:  # fmt: skip
+        """Make the results, and run the kernel on its arguments followed by those. Arrays come before integers."""
 
 
 class Tuning(NamedTuple):
@@ -31,19 +29,19 @@ class Tuning(NamedTuple):
     registers: int = 168  # with no limit stated, ptxas spills a few to reach a round number
 
 
-_UNUSED = Result((1,), "float32")
+UNUSED = Result((1,), "float32")
 
 
-def _power_of_two(size: float, most: int) -> int:
+def power_of_two(size: float, most: int) -> int:
     return min(1 << (max(math.ceil(size), 1) - 1).bit_length(), most)
 
 
-def _programs(size: int, each: int) -> int:
+def count_programs(size: int, each: int) -> int:
     return max(-(-size // each), 1)
 
 
-class _Votes(NamedTuple):
-    arrays: tuple[Array, ...]  # labels, offsets, annotators and findings
+class Votes(NamedTuple):
+    arrays: tuple[Array, ...]  # labels, offsets, annotators and findings. Any pointer serves for one that is absent
     items: int
     slots: int
     is_csr: bool
@@ -54,109 +52,120 @@ class _Votes(NamedTuple):
         return -(-self.slots // max(self.items, 1))
 
 
-def _survey(
-    run: Runner, labels: Array, offsets: Array, annotators: Array, items: int, classes: int, rows: int
-) -> _Votes:
-    slots, block = math.prod(labels.shape), 2048
-    arrays = [labels if x is None else x for x in (labels, offsets, annotators)]  # any pointer serves for none
+class Job(NamedTuple):
+    run: Runner
+    call: Call
+    batch: Batch[Array]  # with the head's logits, if there is one
+    votes: Votes
+    upstream: Array | None
+    wants_gradient: bool
+    tuning: Tuning
+
+    def or_any(self, *arrays: Array | None) -> list[Array]:
+        """A kernel takes a pointer even for an array that it is compiled to do without."""
+        return [self.batch.q if x is None else x for x in arrays]
+
+    def start(
+        self, kernel: JITFunction, programs: int, arguments: Sequence[Array | int], *results: Result, **constants: int
+    ) -> Sequence[Array]:
+        limits = {"num_warps": self.tuning.warps, "maxnreg": self.tuning.registers}
+        return self.run(kernel, programs, arguments, results, **constants, **limits)
+
+
+class Outputs(NamedTuple):
+    loss: Array
+    d_class: Array
+    d_reliability: Array
+
+
+def _survey(run: Runner, call: Call, batch: Batch[Array]) -> Votes:
+    slots, block = math.prod(batch.labels.shape), 2048
+    arrays = [batch.labels if x is None else x for x in (batch.labels, batch.offsets, batch.annotators)]
     [findings] = run(
         survey,
-        _programs(max(slots, items + 1), block),
-        [*arrays, items, slots, classes, rows],
-        [Result((2,), "int32" if max(slots, items) < 2**31 else "int64", is_zeroed=True)],
-        IS_CSR=offsets is not None,
-        HAS_HEAD=annotators is not None,
+        count_programs(max(slots, call.items + 1), block),
+        [*arrays, call.items, slots, call.classes, call.annotators],
+        [Result((2,), "int32" if max(slots, call.items) < 2**31 else "int64", is_zeroed=True)],
+        IS_CSR=batch.offsets is not None,
+        HAS_ANNOTATORS=batch.annotators is not None,
         BLOCK=block,
         num_warps=8,
     )
-    return _Votes((*arrays, findings), items, slots, offsets is not None)
+    return Votes((*arrays, findings), call.items, slots, batch.offsets is not None)
 
 
 def _run_head(
-    run: Runner, kernel: Any, votes: _Votes, size: int, reals: Sequence[Array], results: Sequence[Result],
-    tuning: Tuning, **flags: bool,
-) -> Sequence[Array]:  # fmt: skip
-    features, at_once = _power_of_two(size, 64), _power_of_two(votes.width, 8)
-    items = min(max(tuning.values // (features * at_once), 1), 128)
-    blocks = {"ITEMS": items, "VOTES": at_once, "FEATURES": features, "num_warps": tuning.warps}
-    arguments = [*votes.arrays, *reals, votes.items, votes.width]
-    return run(
-        kernel, _programs(votes.items, items), arguments, results, D=size, IS_CSR=votes.is_csr, **blocks, **flags
+    job: Job, kernel: JITFunction, reals: Sequence[Array | None], *results: Result, **flags: bool
+) -> Sequence[Array]:
+    votes, features, at_once = job.votes, power_of_two(job.call.width, 64), power_of_two(job.votes.width, 8)
+    items = min(max(job.tuning.values // (features * at_once), 1), 128)
+    arguments = *votes.arrays, *job.or_any(*reals), votes.items, votes.width
+    sizes = {"D": job.call.width, "ITEMS": items, "VOTES": at_once, "FEATURES": features}
+    return job.start(
+        kernel, count_programs(votes.items, items), arguments, *results, IS_CSR=votes.is_csr, **sizes, **flags
     )
 
 
-def _blocks(classes: int, width: int, tuning: Tuning) -> dict[str, int]:
-    """Short rows come many to a tile. A long one is a tile of its own, and is taken in blocks."""
-    at_once = _power_of_two(width, 32)
-    columns, peers = _power_of_two(classes, tuning.values), max(at_once, 16)
-    compared = at_once * (columns if classes <= SHORT_ROW.value else peers)
-    # A vote keeps about four times as many values alive as a logit does.
-    items = min(max(tuning.values // max(columns, compared // 2, 4 * at_once), 1), 256)
-    return {"ITEMS": items, "CLASSES": columns, "VOTES": at_once, "PEERS": peers}
+def _head_gradients(job: Job, head: Head[Array], wanted: Head[bool], d_logits: Array) -> Head[Array | None]:
+    d_hidden, d_tables = None, cast(Sequence[Array | None], (None, None))
+    if wanted.hidden:
+        [d_hidden] = _run_head(job, hidden_gradient, [head.weight, d_logits], Result(head.hidden.shape, "float32"))
+    if wanted.weight or wanted.bias:
+        results = (Result(shape, "float32", is_zeroed=True) for shape in (head.weight.shape, head.weight.shape[:1]))
+        d_tables = _run_head(job, table_gradient, [head.hidden, d_logits], *results)
+    return Head(d_hidden, *d_tables)
 
 
-def launch(
-    run: Runner,
-    inputs: Inputs,
-    reduction: int,
-    wants_gradient: bool,
-    upstream: Array = None,
-    tuning: Tuning = Tuning(),  # noqa: B008
-) -> tuple[Array, Array, Array, Array]:
-    """The loss, and its gradients by the class logits, the reliability logits and the head's input.
-
-    Arrays are contiguous, q and threshold are arrays too, and `upstream` has the shape of the loss.
-    """
-    z, a, labels, offsets, weights, q, threshold, head = inputs
-    (items, classes), d_hidden = z.shape, None
-    annotators, rows = (None, 0) if head is None else (head.annotators, len(head.weight))
-    votes = _survey(run, labels, offsets, annotators, items, classes, rows)
-    if head is not None:
-        reals = [q if x is None else x for x in (*head[:3], a)]
-        results = [Result(labels.shape, "float32")]
-        flags = {"HAS_BIAS": head.bias is not None, "HAS_EXTRA": a is not None}
-        [a] = _run_head(run, head_kernels.head_logits, votes, head.weight.shape[1], reals, results, tuning, **flags)
-
-    blocks = _blocks(classes, votes.width, tuning)
-    programs = _programs(items, blocks["ITEMS"])
-    arrays = [q if x is None else x for x in (z, a, *votes.arrays[:2], weights, upstream, q, threshold)]
-    losses, d_class, d_reliability, _ = run(
-        tgce,
+def run_loss(
+    job: Job, kernel: JITFunction, own: Sequence[Array | int], own_results: Sequence[Result], **constants: int
+) -> tuple[Outputs, Sequence[Array]]:
+    """Run a loss's main kernel. Its own arguments follow the common arrays, and its own results the common ones."""
+    (z, labels, offsets, _, a, weights, q, threshold), votes, reduction = job.batch, job.votes, job.call.reduction
+    common = job.or_any(z, a, labels, offsets, weights, job.upstream, q, threshold, votes.arrays[3])
+    programs = count_programs(votes.items, constants["ITEMS"])
+    losses, d_class, d_reliability, *others = job.start(
+        kernel,
         programs,
-        [*arrays, votes.arrays[3], items, votes.slots, votes.width],
-        [
-            Result((items if reduction == NONE else programs,), "float32"),
-            Result(z.shape, z.dtype) if wants_gradient else _UNUSED,
-            Result(a.shape, a.dtype) if wants_gradient and a is not None else _UNUSED,
-            Result(labels.shape, "float32") if wants_gradient and classes > SHORT_ROW.value else _UNUSED,
-        ],
-        K=classes,
+        [*common, *own, votes.items, votes.slots, votes.width],
+        Result((votes.items if reduction == NONE else programs,), "float32"),
+        *(Result(x.shape, x.dtype) if job.wants_gradient and x is not None else UNUSED for x in (z, a)),
+        *own_results,
+        K=job.call.classes,
         IS_CSR=votes.is_csr,
         IS_MEAN=reduction == MEAN,
         BY_ITEM=reduction == NONE,
         HAS_RELIABILITY=a is not None,
         HAS_WEIGHTS=weights is not None,
-        HAS_UPSTREAM=upstream is not None,
+        HAS_UPSTREAM=job.upstream is not None,
         HAS_THRESHOLD=threshold is not None,
-        WANTS_GRADIENT=wants_gradient,
-        **blocks,
-        num_warps=tuning.warps,
-        maxnreg=tuning.registers,
+        WANTS_GRADIENT=job.wants_gradient,
+        **constants,
     )
-    loss = losses if reduction == NONE else losses.sum()
-    if not wants_gradient:
-        return loss, None, None, None
+    return Outputs(losses if reduction == NONE else losses.sum(0), d_class, d_reliability), others
+
+
+def launch_loss(
+    passes: Callable[..., tuple[Outputs, Sequence[Array | None]]],
+    run: Runner,
+    call: Call,
+    arrays: Sequence[Array],
+    wanted: Sequence[int],
+    upstream: Array | None,
+    tuning: Tuning = Tuning(),  # noqa: B008
+) -> tuple[Array, Sequence[Array | None], None]:
+    """The loss, and the gradients at the wanted places. They are dense.
+
+    `passes(job, tables, which of their gradients are wanted)` gives the `Outputs` and those gradients.
+    """
+    batch, tables, head = call.op.split(arrays)
+    _, wanted_tables, wanted_head = call.op.split([place in wanted for place in range(len(arrays))])
+    job = Job(run, call, batch, _survey(run, call, batch), upstream, bool(wanted), tuning)
     if head is not None:
-        reals, results = [head.weight, d_reliability], [Result(head.hidden.shape, head.hidden.dtype)]
-        [d_hidden] = _run_head(run, head_kernels.hidden_gradient, votes, head.weight.shape[1], reals, results, tuning)
-    return loss, d_class, None if a is None else d_reliability, d_hidden
-
-
-def dense_table(
-    run: Runner, labels: Array, offsets: Array, rows: Array, coefficients: Array, sources: Array, n_rows: int
-) -> Sequence[Array]:
-    """Each row's sums of coefficient * sources[item], and of the coefficients, over its votes."""
-    items, size = sources.shape
-    votes = _survey(run, labels, offsets, rows, items, 2**31 - 1, n_rows)
-    results = [Result(shape, "float32", is_zeroed=True) for shape in ((n_rows, size), (n_rows,))]
-    return _run_head(run, head_kernels.table_gradient, votes, size, [sources, coefficients], results, Tuning())
+        extra, result = batch.reliability_logits, Result(batch.labels.shape, "float32")
+        flags = {"HAS_BIAS": head.bias is not None, "HAS_EXTRA": extra is not None}
+        [logits] = _run_head(job, head_logits, [*head, extra], result, **flags)
+        job = job._replace(batch=batch._replace(reliability_logits=logits))
+    (loss, d_class, d_reliability), d_tables = passes(job, tables, wanted_tables)
+    d_head = _head_gradients(job, head, wanted_head, d_reliability) if head and wanted_head else ()
+    gradients = *Batch(d_class, None, None, None, d_reliability, None, None, None), *d_tables, *d_head
+    return loss, [x if place in wanted else None for place, x in enumerate(gradients)], None

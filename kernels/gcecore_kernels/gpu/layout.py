@@ -22,14 +22,14 @@ def slots_in_use(offsets: Tensor, items: Tensor, slots: Tensor, IS_CSR: constexp
 def survey(
     labels: Tensor, offsets: Tensor, annotators: Tensor, items: Tensor, slots: Tensor, classes: Tensor,
     rows: Tensor, findings: Tensor,
-    IS_CSR: constexpr, HAS_HEAD: constexpr, BLOCK: constexpr,
+    IS_CSR: constexpr, HAS_ANNOTATORS: constexpr, BLOCK: constexpr,
 ) -> None:  # fmt: skip
     """Add the number of votes to findings[0], and that of bad values to findings[1]. Integers add in any order."""
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     used = slots_in_use(offsets, items, slots, IS_CSR)
     label = tl.load(labels + index, (index < used) & (index < slots), -1)
     is_bad = label >= classes
-    if HAS_HEAD:
+    if HAS_ANNOTATORS:
         annotator = tl.load(annotators + index, label >= 0, 0)
         is_bad |= (annotator < 0) | (annotator >= rows)
     if IS_CSR:

@@ -62,7 +62,7 @@ def sigmoids(x: Tensor) -> tuple[Tensor, ...]:
 
 
 @triton.jit
-def _power_and_gce(log_x: Tensor, q: Tensor) -> tuple[Tensor, ...]:
+def power_and_gce(log_x: Tensor, q: Tensor) -> tuple[Tensor, ...]:
     """x^q and (1 - x^q) / q, or their limits where q is too small to divide by."""
     at_limit = q < 1e-20
     gce = tl.where(at_limit, -log_x, _expm1(q * log_x) * (-1 / tl.maximum(q, 1e-20)))
@@ -70,9 +70,13 @@ def _power_and_gce(log_x: Tensor, q: Tensor) -> tuple[Tensor, ...]:
 
 
 @triton.jit
-def vote_terms(log_p: Tensor, trust: Tensor, doubt: Tensor, q: Tensor, log_threshold: Tensor) -> tuple[Tensor, ...]:
-    """The loss, its derivative by a, and the pull λ p^q. See `cpu.tgce.votes.vote_terms`."""
-    power, g = _power_and_gce(log_p, q)
-    threshold_power, c = _power_and_gce(log_threshold, q)
-    gap = tl.where(threshold_power > 0.5, g - c, (threshold_power - power) * (1 / tl.maximum(q, 1e-20)))
-    return tl.where(gap < 0, g - doubt * gap, c + trust * gap), trust * doubt * gap, trust * power
+def log_add(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
+    """log(exp(a) + exp(b)), and the share of each in that sum."""
+    gap = tl.where(a == b, 0, a - b)
+    first, second = sigmoids(gap)
+    return tl.where(gap > 0, a, b) + log1p(tl.exp(-tl.abs(gap))), first, second
+
+
+@triton.jit
+def log_sigmoid(x: Tensor) -> Tensor:
+    return tl.where(x > 0, 0, x) - log1p(tl.exp(-tl.abs(x)))

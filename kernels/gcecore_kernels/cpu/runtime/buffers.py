@@ -12,8 +12,8 @@ import numpy as np
 from numba import types
 
 from .jit import external, inline, outline
-from .memory import Pointer, item_size, pointer
-from .simd import LANES, convert, first_lanes, from_float16, load, maximum, reinterpret, store, to_float16, where
+from .memory import CACHE_LINE, Pointer, item_size, malloc, pointer
+from .simd import LANES, Vec, convert, first_lanes, from_float16, load, maximum, reinterpret, store, to_float16, where
 
 # The numbers are those of XLA_FFI_DataType, so XLA's buffers need no translation.
 INT32, INT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16 = 4, 5, 10, 11, 12, 16
@@ -101,6 +101,14 @@ def read_codes(buffer: Buffer, start: int, size: int, scratch: Pointer) -> Point
 
 
 @inline
+def load_codes(buffer: Buffer, start: int, mask: Vec) -> Vec:
+    """A vector of integers as int64, with -1 in the lanes that the mask leaves out."""
+    if buffer.format == INT32:
+        return convert(load(pointer(buffer.address, np.int32) + start, mask, -1), np.int64)
+    return load(pointer(buffer.address, np.int64) + start, mask, -1)
+
+
+@inline
 def integer_at(buffer: Buffer, index: int) -> int:
     if buffer.format == INT32:
         return pointer(buffer.address, np.int32)[index]
@@ -116,15 +124,16 @@ def scalar(buffer: Buffer) -> float:
 
 
 @inline
-def _bytes_each(buffer: Buffer) -> int:
+def bytes_each(buffer: Buffer) -> int:
+    """In one of its reals."""
     return 8 if buffer.format == FLOAT64 else 4 if buffer.format == FLOAT32 else 2
 
 
 @inline
-def clear(buffer: Buffer, start: int) -> None:
-    """Zero the reals from `start` to the end."""
+def clear(buffer: Buffer, start: int, end: int) -> None:
+    """Zero the reals buffer[start:end], as far as there are any."""
     raw = pointer(buffer.address, np.uint8)
-    for i in range(start * _bytes_each(buffer), buffer.size * _bytes_each(buffer)):
+    for i in range(start * bytes_each(buffer), min(end, buffer.size) * bytes_each(buffer)):
         raw[i] = 0
 
 
@@ -133,12 +142,21 @@ _MADV_HUGEPAGE, _HUGE_PAGE = getattr(mmap, "MADV_HUGEPAGE", 0), 1 << 21
 
 
 @inline
-def prefer_huge_pages(output: Buffer) -> None:
-    """Ask Linux to back a large, fresh array of reals with huge pages, as NumPy does and XLA and torch do not.
+def prefer_huge_pages(address: int, size: int) -> None:
+    """Ask Linux to back many fresh bytes with huge pages, as NumPy does and XLA and torch do not.
 
-    Otherwise the page faults of writing it cost more than the kernel.
+    Otherwise the page faults of writing them cost more than the kernel.
     """
-    start = (output.address + _HUGE_PAGE - 1) & -_HUGE_PAGE
-    end = (output.address + output.size * _bytes_each(output)) & -_HUGE_PAGE
+    start, end = (address + _HUGE_PAGE - 1) & -_HUGE_PAGE, (address + size) & -_HUGE_PAGE
     if _MADV_HUGEPAGE and end - start >= 2 * _HUGE_PAGE:
         _madvise(start, end - start, _MADV_HUGEPAGE)
+
+
+@inline
+def allocate(reals: int, like: Pointer) -> tuple[int, Pointer]:
+    """Scratch space: the address to free, or 0 if there is no memory, and its first whole cache line."""
+    size = reals * item_size(like) + CACHE_LINE
+    memory = malloc(size)
+    if memory:
+        prefer_huge_pages(memory, size)
+    return memory, pointer((memory + CACHE_LINE - 1) & -CACHE_LINE, like)

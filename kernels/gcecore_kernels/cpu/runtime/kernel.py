@@ -7,17 +7,18 @@ and each output. It returns 0 or a `Fault`.
 import ctypes
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache, cached_property
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 from numba import types
 
-from .buffers import BUFFER, FORMATS, Buffer
+from .buffers import BUFFER, FORMATS
 from .jit import Function, c_function
-from .memory import record_at
+from .memory import Pointer, pointer, record_at
 
 
 class Fault(IntEnum):
@@ -47,12 +48,14 @@ def raise_fault(fault: int) -> NoReturn:
     raise (MemoryError if fault == Fault.MEMORY else ValueError)(MESSAGES[Fault(fault)])
 
 
-def reader(record: Any, after: Any = None) -> Function:
-    """A function for a kernel to read a named tuple of ints and buffers with, which may follow another."""
-    skipped = [] if after is None else after.__annotations__.values()
-    fields = [BUFFER if kind is Buffer else types.int64 for kind in record.__annotations__.values()]
-    start = sum(len(ABSENT) if kind is Buffer else 1 for kind in skipped)
+def reader(record: Any, start: int = 0) -> Function:
+    """A function for a kernel to read a named tuple with, from some word on. Its fields are ints or buffers."""
+    fields = [types.int64 if kind is int else BUFFER for kind in record.__annotations__.values()]
     return record_at(types.BaseTuple.from_types(fields, record), start)
+
+
+def words_in(record: Any) -> int:
+    return sum(1 if kind is int else len(ABSENT) for kind in record.__annotations__.values())
 
 
 class Kernel:
@@ -71,6 +74,11 @@ class Kernel:
     def _call(self) -> Function:
         return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(self.compiled.address)
 
+    @staticmethod
+    def check(fault: int) -> None:
+        if fault:
+            raise_fault(fault)
+
     def run(self, words: Sequence[int]) -> int:
         """Run without the GIL. The caller keeps every array alive."""
         return self._call(struct.pack(f"{len(words)}q", *words))
@@ -83,9 +91,24 @@ class Kernel:
         return self.run(words)
 
 
-def by_precision(single: Kernel, double: Kernel) -> Callable[[bool], Kernel]:
-    """A function that picks a kernel by whether the arithmetic is float64."""
-    return (single, double).__getitem__
+def by_precision(name: str, run: Function) -> dict[str, Kernel]:
+    """The kernels that call `run(record, real)`, by their arithmetic type, to which `real` is a null pointer."""
+
+    def kernel(real: str) -> Kernel:
+        # Numba would pickle a closure's values into the key of its cache. It leaves globals out.
+        function = FunctionType(_entry.__code__, globals() | {"_run": run, "_real": getattr(np, real)})
+        function.__name__ = f"{name}_{real}"
+        return Kernel(function)
+
+    return {real: kernel(real) for real in ("float32", "float64")}
+
+
+_run: Function
+_real: type
+
+
+def _entry(record: Pointer) -> int:
+    return _run(record, pointer(0, _real))  # noqa: F821
 
 
 # PyArray_DATA, which NumPy's ABI fixes as the first field of an array. `array.ctypes.data` takes

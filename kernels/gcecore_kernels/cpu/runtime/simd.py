@@ -13,7 +13,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import models, register_model
 
-from .jit import Function, Site, define, primitive
+from .jit import Function, Site, define, inline, primitive
 
 Vec = Any  # a vector, inside a kernel
 
@@ -232,6 +232,50 @@ def store(site: Site, pointer: Any, x: Any, mask: Any = None) -> Any:
     return None
 
 
+def _part(lanes: int) -> tuple[Function, Function]:
+    """Functions that load and store the first few lanes alone: one narrow instruction, and no mask."""
+
+    def at(site: Site, pointer: Any, whole: Any) -> Any:
+        return site.builder.bitcast(pointer, ir.VectorType(whole.element, lanes).as_pointer())
+
+    @primitive(_pointee)
+    def load_part(site: Site, pointer: Any) -> Any:
+        x = site.builder.load(at(site, pointer, site.result), align=1)
+        return shuffle(site, x, ir.Constant(x.type, None), (min(lane, lanes) for lane in range(LANES)))
+
+    @primitive(types.void)
+    def store_part(site: Site, pointer: Any, x: Any) -> Any:
+        first = site.builder.shuffle_vector(x, x, ir.Constant(ir.VectorType(_I32, lanes), list(range(lanes))))
+        return site.builder.store(first, at(site, pointer, x.type), align=1)
+
+    return load_part, store_part
+
+
+(_load_4, _store_4), (_load_8, _store_8) = _part(4), _part(8)
+
+
+@inline
+def row_width(size: int) -> int:
+    """What a row is padded to: 4, 8, or whole vectors."""
+    return 4 if size <= 4 else 8 if size <= 8 else (size + LANES - 1) & -LANES
+
+
+@inline
+def load_row(pointer: Any, width: int) -> Vec:
+    """A vector of a padded row. Lanes past a narrow one are 0."""
+    return load(pointer) if width >= LANES else _load_8(pointer) if width == 8 else _load_4(pointer)
+
+
+@inline
+def store_row(pointer: Any, x: Vec, width: int) -> None:
+    if width >= LANES:
+        store(pointer, x)
+    elif width == 8:
+        _store_8(pointer, x)
+    else:
+        _store_4(pointer, x)
+
+
 @primitive(_pointee)
 def gather(site: Site, pointer: Any, index: Any) -> Any:
     """`gather(pointer, index)`: pointer[index[lane]] in each lane, where `index` points to int32.
@@ -260,6 +304,16 @@ def permute(site: Site, x: Any, index: Any) -> Any:
 def shuffle(site: Site, a: Any, b: Any, lanes: Any) -> Any:
     """For primitives: the given lanes of a followed by b."""
     return site.builder.shuffle_vector(a, b, _indices(lanes))
+
+
+@primitive(lambda x: x)
+def sums_of_other_lanes(site: Site, x: Any) -> Any:
+    """In each lane, the sum of all the others. Nothing is subtracted, so a large lane swamps no small one."""
+    others = ir.Constant(x.type, None)
+    for step in range(LANES.bit_length() - 1):
+        partner = shuffle(site, x, x, (lane ^ 1 << step for lane in range(LANES)))
+        others, x = site.builder.fadd(others, partner), site.builder.fadd(x, partner)
+    return others
 
 
 @primitive(types.int64)

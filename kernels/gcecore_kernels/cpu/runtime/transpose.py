@@ -9,9 +9,9 @@ from typing import Any
 
 from numba import types
 
-from .jit import Function, Site, inline, primitive
-from .memory import Pointer
-from .simd import LANES, Vec, lane_numbers, permute, shuffle, vector_at
+from .jit import Function, Site, inline, outline, primitive
+from .memory import Pointer, address_of, on_stack, pointer
+from .simd import LANES, Vec, lane_numbers, load, permute, shuffle, store, vector_at
 
 
 def _transposers(width: int) -> tuple[Function, Function]:
@@ -100,3 +100,26 @@ def to_rows(rows: Pointer, length: int, order: Vec, columns: Pointer) -> None:
         for first in range(0, length, LANES):
             k = min(first, max(length - LANES, 0))
             _rows_16(rows + k, length, order, columns + k * LANES)
+
+
+_square = on_stack(types.float64, LANES * LANES)
+
+
+@outline
+def transpose(source: Pointer, source_step: int, target: Pointer, target_step: int, rows: int, columns: int) -> None:
+    """target[j, i] = source[i, j], for matrices of any size whose rows lie a step apart."""
+    square = pointer(address_of(_square()), source)
+    for first_row in range(0, rows, LANES):
+        for first_column in range(0, columns, LANES):
+            old, new = (
+                source + (first_row * source_step + first_column),
+                target + (first_column * target_step + first_row),
+            )
+            if first_row + LANES <= rows and first_column + LANES <= columns:
+                _columns_16(old, source_step, lane_numbers(), square)
+                for j in range(LANES):
+                    store(new + j * target_step, load(square + j * LANES))
+                continue
+            for i in range(min(LANES, rows - first_row)):
+                for j in range(min(LANES, columns - first_column)):
+                    new[j * target_step + i] = old[i * source_step + j]

@@ -45,3 +45,11 @@ def copy(source: Pointer, target: Pointer, size: int) -> None:
 def prefetch_run(x: Pointer, size: int) -> None:
     for i in range(0, size, CACHE_LINE // item_size(x)):
         prefetch(x + i)
+
+
+@inline
+def sum_copies(first: Pointer, step: int, copies: int, size: int) -> None:
+    """Add the later copies of a run of whole vectors to the first, in order."""
+    for later in range(1, copies):
+        for i in range(0, size, LANES):
+            store(first + i, load(first + i) + load(first + (later * step + i)))

@@ -9,7 +9,7 @@ from ..runtime.memory import Pointer, prefetch
 from ..runtime.simd import LANES, Vec, full, load, maximum, store, where
 from ..runtime.transpose import packing_order, padding_order, to_columns, to_rows
 from ..runtime.vectors import copy
-from .softmax import add_exps, finish_softmax, gradient_factors, subtract_pulls
+from .softmax import add_exps, finish_softmax, gradient_factors
 from .tile import Tile
 
 
@@ -51,9 +51,8 @@ def softmax(tile: Tile, z: Pointer, d_class: Pointer, items: int, classes: int) 
 
 
 @outline
-def class_gradient(tile: Tile, d_class: Pointer, items: int, classes: int, slots: int) -> None:
-    """d_class = p * (the item's pull) - (the pull on each class)."""
-    subtract_pulls(tile.pulls, tile.index, tile.pull, slots)
+def class_gradient(tile: Tile, d_class: Pointer, items: int, classes: int) -> None:
+    """d_class = p * (the item's pull) - (the pull on each class), from `pulls`."""
     for i in range(0, items, LANES):
         start, end = i * classes, (i + LANES) * classes
         pull = other_pull = full(d_class, 0)

@@ -8,7 +8,7 @@ import math
 from ..runtime.jit import inline, outline
 from ..runtime.memory import Pointer, prefetch
 from ..runtime.simd import LANES, Vec, first_lanes, fold_maxima, fold_sums, full, load, maximum, store, where
-from .softmax import add_exps, finish_softmax, gradient_factors, subtract_pulls
+from .softmax import SURE, add_exps, finish_softmax, gradient_factors
 from .tile import Tile, padded
 
 _RUN = 128 * LANES  # a longer row is summed in runs, or its rounding errors would pile up
@@ -53,23 +53,38 @@ def softmax(tile: Tile, z: Pointer, d_class: Pointer, items: int, classes: int) 
 
 
 @inline
-def _scaled(exps: Vec, scale: float, d_top: float) -> Vec:
-    return where(exps == 1, d_top, exps * scale) if scale != 0 else where(exps == 1, d_top, full(exps, 0))
-
-
-@outline
-def class_gradient(tile: Tile, d_class: Pointer, items: int, classes: int, slots: int) -> None:
-    """d_class = p * (the item's pull) - (the pull on each class), after `sum_by_item` of both pulls."""
+def find_factors(tile: Tile, items: int) -> None:
+    """Fill `scale` and `d_top`, from each item's pull and its pull on the other classes, in the partials."""
     for i in range(0, items, LANES):
         pull, other_pull = fold_sums(tile.partial + i * LANES), fold_sums(tile.other_partial + i * LANES)
         scale, is_sure, d_top = gradient_factors(tile, i, pull, other_pull)
         store(tile.scale + i, scale)
         store(tile.d_top + i, where(is_sure, d_top, scale))
+
+
+@inline
+def _scaled(exps: Vec, scale: float, d_top: float) -> Vec:
+    return where(exps == 1, d_top, exps * scale) if scale != 0 else where(exps == 1, d_top, full(exps, 0))
+
+
+@inline
+def _gradient(exps: Pointer, pulls: Pointer | None, k: int, scale: float, d_top: float, is_sure: bool) -> Vec:
+    gradient = _scaled(load(exps + k), scale, d_top)
+    if pulls is None:
+        return gradient
+    return gradient + (where(load(exps + k) == 1, 0, load(pulls + k)) if is_sure else load(pulls + k))
+
+
+@outline
+def class_gradient(tile: Tile, pulls: Pointer | None, d_class: Pointer, items: int, classes: int) -> None:
+    """d_class = p * (the item's pull) - (the pull on each class), after `find_factors`.
+
+    With no `pulls`, the caller subtracts them, but for that on a sure item's top class.
+    """
     last = classes - LANES  # the last vector overlaps the one before, so it needs no mask
     for i in range(items):
-        out, exps = d_class + i * classes, tile.exps + i * padded(classes)
-        scale, d_top = tile.scale[i], tile.d_top[i]
+        out, start = d_class + i * classes, i * padded(classes)
+        scale, d_top, is_sure = tile.scale[i], tile.d_top[i], tile.log_sum[i] < SURE
         for k in range(0, last, LANES):
-            store(out + k, _scaled(load(exps + k), scale, d_top))
-        store(out + last, _scaled(load(exps + last), scale, d_top))
-    subtract_pulls(d_class, tile.index, tile.other_pull, slots)
+            store(out + k, _gradient(tile.exps, pulls, start + k, scale, d_top, is_sure))
+        store(out + last, _gradient(tile.exps, pulls, start + last, scale, d_top, is_sure))

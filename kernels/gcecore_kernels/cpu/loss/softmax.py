@@ -34,13 +34,3 @@ def gradient_factors(tile: Tile, first: int, pull: Vec, other_pull: Vec) -> tupl
     rest = load(tile.rest + first)
     scale = where(pull == 0, 0, pull / (1 + rest))  # with no votes there is no gradient, even at NaN logits
     return scale, load(tile.log_sum + first) < SURE, fma(-rest, scale, other_pull)
-
-
-@inline
-def subtract_pulls(target: Pointer, index: Pointer, pull: Pointer, slots: int) -> None:
-    """Neighbouring votes often hit one logit, and would wait for each other. Eight far apart do not."""
-    stride = (slots + 7) >> 3
-    for first in range(stride):
-        for part in range(8):
-            slot = first + part * stride
-            target[index[slot]] -= pull[slot]

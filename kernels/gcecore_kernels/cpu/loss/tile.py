@@ -18,7 +18,9 @@ class Tile(NamedTuple):
     # For each logit
     exps: Pointer  # exp(z - top), in blocks of columns or in rows padded to whole vectors
     columns: Pointer  # z in blocks, and later its gradient
-    pulls: Pointer  # minus the pull on each class, in blocks
+    pulls: Pointer  # minus the pull on each class, laid out like `exps`
+    exp_rows: Pointer  # for a loss whose votes read a whole row: short rows of `exps`, padded to `row_width`
+    pull_rows: Pointer  # and of `pulls`
     staged_logits: Pointer  # "staged" arrays stand in for buffers of another type
     staged_d_class: Pointer
     # For each item
@@ -33,16 +35,34 @@ class Tile(NamedTuple):
     other_partial: Pointer
     # For each slot
     item: Pointer
-    index: Pointer  # of the logit that it votes for
+    index: Pointer  # of the logit that it votes for, or of its annotator
     losses: Pointer
     pull: Pointer
-    other_pull: Pointer  # 0 for a vote for a sure item's top class
+    other_pull: Pointer  # a second part of it, as the loss sees fit
+    leaning: Pointer  # of the crowd loss: the annotator's toward this answer,
+    own: Pointer  # the part of the likelihood that comes from the class voted for,
+    others: Pointer  # and the part from the rest
     staged_labels: Pointer
     staged_reliability: Pointer
     staged_weights: Pointer
     staged_d_reliability: Pointer
     row: Pointer  # one of the head's
     end: int
+
+
+class Part(NamedTuple):
+    """A tile's part of the call's arrays: in place, or staged."""
+
+    items: int
+    classes: int
+    z: Pointer
+    d_class: Pointer
+    start: int  # its first slot
+    slots: int
+    labels: Pointer
+    reliability: Pointer
+    weights: Pointer
+    d_reliability: Pointer
 
 
 @inline
@@ -73,15 +93,15 @@ def lay_out(address: int, real: Pointer, classes: int, slots: int, width: int) -
     logit = items * padded(classes) + LANES * (LANES + 1)
     item, slot = padded(items) + 2 * LANES, padded(slots) + 2 * LANES
     a = pointer((address + CACHE_LINE - 1) & -CACHE_LINE, real)
-    b = a + 5 * logit
+    b = a + 7 * logit
     c = b + 7 * item
     d = c + 2 * LANES * item
     return Tile(
-        a, a + logit, a + 2 * logit, a + 3 * logit, a + 4 * logit,
+        a, a + logit, a + 2 * logit, a + 3 * logit, a + 4 * logit, a + 5 * logit, a + 6 * logit,
         _codes(b), b + item, b + 2 * item, b + 3 * item, b + 4 * item, b + 5 * item, b + 6 * item,
         c, c + LANES * item,
-        _codes(d), _codes(d + slot), d + 2 * slot, d + 3 * slot, d + 4 * slot,
-        _codes(d + 5 * slot), d + 6 * slot, d + 7 * slot, d + 8 * slot,
-        d + 9 * slot,
-        address_of(d + (9 * slot + padded(width))) + CACHE_LINE,
+        _codes(d), _codes(d + slot), d + 2 * slot, d + 3 * slot, d + 4 * slot, d + 5 * slot, d + 6 * slot, d + 7 * slot,
+        _codes(d + 8 * slot), d + 9 * slot, d + 10 * slot, d + 11 * slot,
+        d + 12 * slot,
+        address_of(d + (12 * slot + padded(width))) + CACHE_LINE,
     )  # fmt: skip

@@ -4,15 +4,29 @@ An item's class gradient is p * (its votes' pull) - (the pull on each class). No
 so it is the same in every run, and a 16-bit gradient is rounded once.
 """
 
+from functools import partial
+
 import triton
 import triton.language as tl
 from triton.language import constexpr
 from triton.language import tensor as Tensor
 
-from .layout import slots_in_use, tile_of, votes_from
-from .terms import log1p, logits_of, sigmoids, softmax_terms, vote_terms
+from ...arrays import Result
+from ...gpu.frame import clear_padding, gradient_scales, read_settings, store_losses
+from ...gpu.launch import UNUSED, Job, Outputs, launch_loss, power_of_two, run_loss
+from ...gpu.layout import tile_of, votes_from
+from ...gpu.terms import log1p, logits_of, power_and_gce, sigmoids, softmax_terms
 
 SHORT_ROW = tl.constexpr(16)  # up to this K, the pull on each class stays in registers
+
+
+@triton.jit
+def _vote_terms(log_p: Tensor, trust: Tensor, doubt: Tensor, q: Tensor, log_threshold: Tensor) -> tuple[Tensor, ...]:
+    """The loss, its derivative by a, and the pull λ p^q. See `_score_votes` in `cpu.py`."""
+    power, g = power_and_gce(log_p, q)
+    threshold_power, c = power_and_gce(log_threshold, q)
+    gap = tl.where(threshold_power > 0.5, g - c, (threshold_power - power) * (1 / tl.maximum(q, 1e-20)))
+    return tl.where(gap < 0, g - doubt * gap, c + trust * gap), trust * doubt * gap, trust * power
 
 
 @triton.jit
@@ -64,15 +78,6 @@ def _long_rows(
         done += VOTES
 
 
-@triton.jit
-def _clear_padding(d_reliability: Tensor, used: Tensor, slots: Tensor, poison: Tensor, BLOCK: constexpr) -> None:
-    first = used + tl.program_id(0).to(tl.int64) * BLOCK
-    while first < slots:
-        slot = first + tl.arange(0, BLOCK)
-        tl.store(d_reliability + slot, poison, slot < slots)
-        first += tl.num_programs(0).to(tl.int64) * BLOCK
-
-
 @triton.jit(do_not_specialize=["items", "slots", "width"])
 def tgce(
     class_logits: Tensor, reliability_logits: Tensor, labels: Tensor, offsets: Tensor, weights: Tensor,
@@ -82,20 +87,12 @@ def tgce(
     HAS_WEIGHTS: constexpr, HAS_UPSTREAM: constexpr, HAS_THRESHOLD: constexpr, WANTS_GRADIENT: constexpr,
     ITEMS: constexpr, CLASSES: constexpr, VOTES: constexpr, PEERS: constexpr,
 ) -> None:  # fmt: skip
-    """`losses` has an entry for each item if BY_ITEM, and otherwise for each program."""
-    q = tl.load(q).to(tl.float32)
-    log_threshold = tl.log(tl.load(threshold).to(tl.float32) if HAS_THRESHOLD else tl.full((), 1 / K, tl.float32))
-    is_valid = (tl.load(findings + 1) == 0) & (q >= 0) & (q <= 1) & (log_threshold < 0) & (log_threshold > -104)
-    poison = tl.where(is_valid, 0, float("nan"))  # added to every result
-    factor = 1 / tl.maximum(tl.load(findings), 1).to(tl.float32) if IS_MEAN else 1.0
-
+    q, log_threshold, factor, poison = read_settings(q, threshold, findings, K, IS_MEAN, HAS_THRESHOLD)
     item, start, count = tile_of(offsets, findings, items, width, IS_CSR, ITEMS)
     is_item, row, origin = item < items, tl.arange(0, ITEMS), tl.program_id(0).to(tl.int64) * ITEMS * K
     class_logits, d_class = class_logits + origin, d_class + origin  # within a tile, 32-bit indices will do
     top, rest = softmax_terms(class_logits, row, is_item, K, CLASSES)
-    log_sum, scale = log1p(rest), tl.zeros_like(rest) + factor + poison
-    if HAS_UPSTREAM:
-        scale *= tl.load(upstream + item, is_item, 0) if BY_ITEM else tl.load(upstream)
+    log_sum, scale = log1p(rest), gradient_scales(upstream, item, is_item, factor + poison, BY_ITEM, HAS_UPSTREAM)
 
     loss, longest, done = tl.zeros_like(rest), tl.max(count), 0
     pull = tl.zeros((ITEMS, CLASSES) if K <= SHORT_ROW else (ITEMS,), tl.float32)
@@ -106,7 +103,7 @@ def tgce(
         trust, doubt = 1.0, 0.0
         if HAS_RELIABILITY:
             trust, doubt = sigmoids(tl.load(reliability_logits + slot, is_vote, 0).to(tl.float32))
-        losses_here, slopes, pulls_here = vote_terms(
+        losses_here, slopes, pulls_here = _vote_terms(
             logit - top[:, None] - log_sum[:, None], trust, doubt, q, log_threshold
         )
         weight = tl.load(weights + slot, is_vote, 0).to(tl.float32) if HAS_WEIGHTS else 1.0
@@ -123,10 +120,7 @@ def tgce(
                 tl.store(pulls + slot, pulls_here, is_slot)
         done += VOTES
 
-    if BY_ITEM:
-        tl.store(losses + item, loss + poison, is_item)
-    else:
-        tl.store(losses + tl.program_id(0), tl.sum(loss) * factor + poison)
+    store_losses(losses, loss, item, is_item, factor + poison, BY_ITEM)
     if WANTS_GRADIENT:
         if K <= SHORT_ROW:
             _short_rows(class_logits, d_class, row, is_item, top, rest, pull, poison, K, CLASSES)
@@ -136,17 +130,18 @@ def tgce(
                 K, CLASSES, VOTES, PEERS,
             )  # fmt: skip
         if HAS_RELIABILITY:
-            used = tl.where(tl.load(findings + 1) == 0, slots_in_use(offsets, items, slots, IS_CSR), 0)
-            _clear_padding(d_reliability, used, slots, poison, 512)
+            clear_padding(d_reliability, offsets, findings, items, slots, poison, IS_CSR)
 
 
-@triton.jit(do_not_specialize=["size"])
-def rescale(factor: Tensor, size: Tensor, values: Tensor, BLOCK: constexpr) -> None:
-    """In place. A loss's upstream gradient is nearly always 1, and then no memory is touched."""
-    factor = tl.load(factor)
-    if factor != 1:
-        first = tl.program_id(0).to(tl.int64) * BLOCK
-        while first < size:
-            index = first + tl.arange(0, BLOCK)
-            tl.store(values + index, tl.load(values + index, index < size).to(tl.float32) * factor, index < size)
-            first += tl.num_programs(0).to(tl.int64) * BLOCK
+def _run(job: Job, _tables: None, _wanted: None) -> tuple[Outputs, tuple[()]]:
+    """Short rows come many to a tile. A long one is a tile of its own, and is taken in blocks."""
+    classes, values, at_once = job.call.classes, job.tuning.values, power_of_two(job.votes.width, 32)
+    columns, peers, is_short = power_of_two(classes, values), max(at_once, 16), classes <= SHORT_ROW.value
+    compared = at_once * (columns if is_short else peers)
+    # A vote keeps about four times as many values alive as a logit does.
+    items = min(max(values // max(columns, compared // 2, 4 * at_once), 1), 256)
+    pulls = Result(job.batch.labels.shape, "float32") if job.wants_gradient and not is_short else UNUSED
+    return run_loss(job, tgce, [], [pulls], ITEMS=items, CLASSES=columns, VOTES=at_once, PEERS=peers)[0], ()
+
+
+launch = partial(launch_loss, _run)

@@ -1,0 +1,66 @@
+"""Binding any operation to NumPy."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gcecore_kernels import reference, values
+from gcecore_kernels.arrays import NUMPY, Result, as_numpy
+from gcecore_kernels.call import Call, cached_plan, coerce, make_call
+from gcecore_kernels.op import ANNOTATORS, LABELS, OFFSETS, THRESHOLD, Backend, Op, Q, Reduction
+
+if TYPE_CHECKING:
+    from gcecore_kernels.cpu.runtime.kernel import Kernel
+
+Arrays = Sequence[np.ndarray | None]
+
+
+def evaluate(
+    op: Op, arguments: Sequence[ArrayLike | None], reduction: Reduction, backend: Backend, wants_gradient: bool
+) -> tuple[np.ndarray, Arrays]:
+    """An operation's loss and the gradient by each of its inputs, from one argument for each."""
+    values.check_settings(arguments[Q], arguments[THRESHOLD])
+    given = [x if x is None else as_numpy(declared.name, x) for declared, x in zip(op.inputs, arguments, strict=True)]
+    plan = cached_plan(NUMPY, op, tuple([None if x is None else x.dtype for x in given]), "float64", "int64")
+    arrays = coerce(NUMPY, plan, given)
+    call = make_call(op, plan, arrays, reduction, backend, "cpu")
+    wanted = plan.differentiable if wants_gradient else ()
+    if call.backend == "triton":
+        raise ValueError("backend 'triton' does not take NumPy arrays: use it through torch or JAX")
+    loss, gradients = (_reference if call.backend == "reference" else _fused)(call, arrays, wanted)
+    for place, name, _ in plan.casts:
+        if place in wanted and "float" in name:
+            gradients[place] = np.asarray(gradients[place], cast(np.ndarray, given[place]).dtype)
+    return loss, gradients
+
+
+def _fused(call: Call, arrays: Arrays, wanted: Sequence[int]) -> tuple[np.ndarray, list[np.ndarray | None]]:
+    try:
+        loss, gradients, _ = call.op.kernel("numba").launch(_run, call, arrays, wanted, None)
+    except ValueError:
+        _check_votes(call, arrays)
+        raise
+    return loss[()], gradients
+
+
+def _check_votes(call: Call, arrays: Arrays) -> None:
+    labels = cast(np.ndarray, arrays[LABELS])
+    values.check_votes(labels, arrays[OFFSETS], call.classes, arrays[ANNOTATORS], call.annotators)
+
+
+def _run(kernel: "Kernel", integers: Sequence[int], buffers: Sequence[np.ndarray | Result | None]) -> Arrays:
+    made = cast(Arrays, [np.empty(x.shape, x.dtype) if type(x) is Result else x for x in buffers])  # type: ignore[call-overload]
+    kernel.check(kernel(integers, *made))
+    return made
+
+
+def _reference(call: Call, arrays: Arrays, wanted: Sequence[int]) -> tuple[np.ndarray, list[np.ndarray | None]]:
+    _check_votes(call, arrays)
+    with np.errstate(all="ignore"):
+        loss, gradients = reference.loss(NUMPY, call, arrays), reference.gradients(call, arrays) if wanted else ()
+    return cast(np.ndarray, loss), [
+        np.asarray(gradients[place], x.dtype) if x is not None and place in wanted else None
+        for place, x in enumerate(arrays)
+    ]

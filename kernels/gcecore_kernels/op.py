@@ -1,0 +1,144 @@
+"""How a loss is declared. `ops/` has a folder for each, and `call.py` turns a user's arguments into a call of one.
+
+A loss's inputs are named tuples, whose annotations give each one's kind and axes. Everything else follows
+from those: the checks, the coercions, the shapes of the gradients, and the order of a kernel's buffers.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from types import ModuleType, NoneType
+from typing import Annotated, Generic, Literal, NamedTuple, TypeVar, get_args, get_type_hints
+
+from .arrays import Array
+
+T = TypeVar("T")  # an array in a framework, and a `Buffer` in a CPU kernel
+A = TypeVar("A", bound=Array)
+
+Reduction = Literal["sum", "mean", "none"]
+Backend = Literal["auto", "numba", "triton", "reference"]
+SUM, MEAN, NONE = range(3)  # a reduction's place among those
+
+# logits:    reals that kernels read in any float type. They take gradients.
+# reals:     converted to the arithmetic type. They take gradients.
+# constants: converted to the arithmetic type, and have no say in it. Only the reference differentiates them.
+# codes:     integers.
+Kind = Literal["logits", "reals", "constants", "codes"]
+
+
+class Input(NamedTuple):
+    kind: Kind
+    axes: tuple[str, ...]  # N items, K classes, R annotators, D features, or "votes" for those of the labels
+    name: str = ""  # in messages, if it is not the field's
+    is_optional: bool = False
+
+    @property
+    def takes_gradient(self) -> bool:
+        return self.kind in ("logits", "reals")
+
+    @property
+    def is_table(self) -> bool:
+        """Whether it has a row for each annotator, so that its gradient can be sparse."""
+        return self.axes[:1] == ("R",)
+
+
+class Batch(NamedTuple, Generic[T]):
+    """What every loss takes. See `gcecore.tgce_loss`."""
+
+    class_logits: Annotated[T, Input("logits", ("N", "K"))]
+    labels: Annotated[T, Input("codes", ("votes",))]
+    offsets: Annotated[T | None, Input("codes", ("N + 1",))]  # absent for the padded layout
+    annotators: Annotated[T | None, Input("codes", ("votes",))]  # needed where there is a table
+    reliability_logits: Annotated[T | None, Input("logits", ("votes",))]  # with no head either, λ = 1
+    weights: Annotated[T | None, Input("constants", ("votes",))]
+    q: Annotated[T, Input("constants", ())]
+    threshold: Annotated[T | None, Input("constants", ())]  # absent for 1 / K
+
+
+CLASS_LOGITS, LABELS, OFFSETS, ANNOTATORS, RELIABILITY_LOGITS, WEIGHTS, Q, THRESHOLD = range(len(Batch._fields))
+
+
+class Head(NamedTuple, Generic[T]):
+    """The fused reliability head, which adds hidden[n] · weight[r] + bias[r] to a vote's reliability logit."""
+
+    hidden: Annotated[T, Input("reals", ("N", "D"))]
+    weight: Annotated[T, Input("reals", ("R", "D"))]
+    bias: Annotated[T | None, Input("reals", ("R",))]
+
+
+def as_column(labels: A | None) -> A:
+    """One label an item, in the padded layout."""
+    if len(getattr(labels, "shape", ())) != 1:
+        raise ValueError(
+            f"labels must be an array of shape (N,), not {getattr(labels, 'shape', type(labels).__name__)}"
+        )
+    return labels[:, None]  # type: ignore[index, return-value]
+
+
+def inputs_of(part: type) -> dict[str, Input]:
+    """By field, what a named tuple's annotations declare."""
+    hints = {field: get_args(hint) for field, hint in get_type_hints(part, include_extras=True).items()}
+    return {
+        field: declared._replace(name=declared.name or field, is_optional=NoneType in get_args(kind))
+        for field, (kind, declared) in hints.items()
+    }
+
+
+class Signature:
+    """The arrays that a kernel takes, in order. The first has a row for each item."""
+
+    def __init__(self, inputs: Iterable[Input]) -> None:
+        self.inputs = tuple(inputs)
+
+
+OPS: dict[str, "Op"] = {}
+
+
+class Op(Signature):
+    """A loss over votes. Its inputs are a `Batch`, then its own tables, and then the `Head` if it has one.
+
+    Args:
+        formula: `(framework, votes, tables)` to each vote's loss, in plain array operations.
+        tables: a named tuple of the inputs that are the loss's own.
+        gradients: for NumPy, which cannot differentiate the formula. See `reference.gradients`.
+        kernels: by back end, the module whose `launch` runs it. It is imported on first use.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        formula: Callable[..., Array],
+        *,
+        tables: type | None = None,
+        gradients: Callable[..., Sequence[Array | None]] | None = None,
+        kernels: Mapping[Backend, str] | None = None,
+        has_head: bool = False,
+    ) -> None:
+        self.name, self.formula, self.gradients, self.kernels = name, formula, gradients, dict(kernels or {})
+        self.parts: tuple[type | None, ...] = (Batch, tables, Head if has_head else None)
+        batch, *others = (inputs_of(part) if part else {} for part in self.parts)
+        own = [declared for part in others for declared in part.values()]
+        if any(declared.is_table for declared in own):
+            batch["annotators"] = batch["annotators"]._replace(is_optional=False)
+        if has_head:  # their gradient is what the head's are made from, so it keeps every digit
+            batch["reliability_logits"] = Input("reals", ("votes",), "extra_logits", is_optional=True)
+        super().__init__((*batch.values(), *own))
+        self._lengths = [len(part) for part in (batch, *others)]
+        OPS[name] = self
+
+    def with_head(self) -> "Op":
+        own = {"tables": self.parts[1], "kernels": self.kernels}
+        return Op(f"linear_{self.name}", self.formula, **own, has_head=True)  # type: ignore[arg-type]
+
+    def split(self, values: Iterable[T]) -> tuple[Batch[T], tuple[T, ...] | None, Head[T] | None]:
+        """One value for each input, as the batch, the tables and the head."""
+        rest = iter(values)
+        batch, tables, head = (
+            part and part(*[next(rest) for _ in range(length)])
+            for part, length in zip(self.parts, self._lengths, strict=True)
+        )
+        return batch, tables, head  # type: ignore[return-value]
+
+    @cache  # noqa: B019  an operation lives as long as the process
+    def kernel(self, backend: Backend) -> ModuleType:
+        return import_module(self.kernels[backend])

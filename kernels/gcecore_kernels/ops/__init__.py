@@ -1,0 +1,1 @@
+"""The losses. Each folder declares one, with its formula and its kernels."""

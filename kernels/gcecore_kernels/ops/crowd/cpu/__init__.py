@@ -1,0 +1,109 @@
+"""The crowd loss on the CPU, in three stages: each annotator's factors, the votes, and the tables' gradients.
+
+Start at `state.py`. `votes.py` has the passes over a tile, and `annotators.py` and `shared.py` the other stages.
+"""
+
+from typing import NamedTuple
+
+from ....cpu.layout import count_chunks
+from ....cpu.loss.driver import CHUNK_COST, Passes, launcher
+from ....cpu.loss.record import Job
+from ....cpu.loss.roster import Roster, clear_idle_rows
+from ....cpu.loss.tile import Part, Tile
+from ....cpu.loss.votes import Settings
+from ....cpu.runtime.buffers import Buffer, allocate
+from ....cpu.runtime.jit import inline
+from ....cpu.runtime.memory import Pointer, free, pointer
+from ....cpu.runtime.simd import LANES, row_width
+from ....cpu.runtime.vectors import zero
+from .. import CROWD, LINEAR_CROWD, Confusions
+from .annotators import find_factors, whole_rows, write_gradients
+from .shared import Shared, expected_size, prepare_shared, shared_gradient, step_for
+from .state import Columns, Factors, Logits, affordable, sums_of
+from .votes import run_tile
+
+VOTES_A_SUM, MOST_TURNS = 512, 64
+
+
+class State(NamedTuple):
+    columns: Columns
+    factors: Factors
+    logits: Logits
+    shared: Shared
+    d_tables: Confusions[Buffer]
+    chunks: int  # of items
+    last_chunks: int  # of annotators, when their gradients are written
+    expected: Pointer  # see `shared_gradient`
+    memory: int
+
+
+@inline
+def _costs(classes: int, tables: Confusions[Buffer]) -> tuple[int, int]:
+    return 12 + classes // 2, 16 + 2 * classes + (classes * classes // 32 if tables.shared.size else 0)
+
+
+@inline
+def _begin(
+    job: Job, tables: Confusions[Buffer], d_tables: Confusions[Buffer], roster: Roster, slots: int, chunks: int,
+    real: Pointer,
+) -> tuple[State, int]:  # fmt: skip
+    classes, width, is_given = job.classes, row_width(job.classes), tables.shared.size > 0
+    step, size = step_for(width), whole_rows(roster.size) * width
+    matrix_size = classes * step if is_given else 2 * step
+    sum_size = size if d_tables.shared.size or d_tables.bias.size or d_tables.diagonal.size else 0
+    pulls_size = matrix_size if d_tables.shared.size else 0
+    chunks = affordable(chunks, (slots + job.items) * max(width, LANES), 4 * sum_size + pulls_size)
+    turns = max(min(slots // (chunks * classes * VOTES_A_SUM), MOST_TURNS), 1)
+    # A chunk of annotators reads all of E, so it must have enough of them to make that worth while.
+    first_chunks = count_chunks(roster.size * _costs(classes, tables)[1], CHUNK_COST)
+    first_chunks = min(first_chunks, max(roster.size // 64, 2)) if is_given else first_chunks
+    last_chunks = affordable(first_chunks, 4 * size, pulls_size)
+
+    expected_all = last_chunks * (width + 1) * step if pulls_size else 0
+    memory, at = allocate(
+        step + 2 * matrix_size + 4 * size + chunks * (4 * sum_size + turns * pulls_size) + expected_all, real
+    )
+    by_class, by_answer, rows = (
+        at + step,
+        at + (step + matrix_size + (0 if is_given else step)),
+        at + (step + 2 * matrix_size),
+    )
+    pulls = rows + (4 * size + chunks * 4 * sum_size)
+    shared = Shared(is_given, classes, width, step, by_class, by_answer, at)
+    factors = Factors(rows, rows + size, rows + 2 * size, rows + 3 * size, rows + 4 * size, sum_size)
+    columns = Columns(roster, width, by_answer, 0, step if is_given else -1, pulls, pulls_size, turns)
+    logits, expected = Logits(tables.shared, 0, tables.bias, tables.diagonal), pulls + chunks * turns * pulls_size
+    if memory:
+        prepare_shared(shared, pointer(tables.shared.address, real))
+        find_factors(first_chunks, first_chunks, roster, tables, shared, factors)
+    return State(
+        columns, factors, logits, shared, d_tables, chunks, last_chunks, expected, memory
+    ), chunks if memory else 0
+
+
+@inline
+def _start_chunk(state: State, chunk: int) -> None:
+    columns = state.columns
+    zero(sums_of(state.factors, chunk).against, 4 * state.factors.size)
+    zero(columns.pulls + chunk * columns.turns * columns.size, columns.turns * columns.size)
+
+
+@inline
+def _run_tile(tile: Tile, part: Part, settings: Settings, state: State, chunk: int) -> None:
+    run_tile(tile, part, settings, state.columns, state.factors, state.logits, chunk)
+
+
+@inline
+def _finish(state: State, fault: Pointer) -> None:
+    columns, factors, _, shared, d_tables, copies, chunks, expected, memory = state
+    clear_idle_rows(columns.roster, d_tables.bias)
+    clear_idle_rows(columns.roster, d_tables.diagonal)
+    if (factors.size or columns.size) and not fault[0]:
+        write_gradients(chunks, chunks, columns.roster, d_tables, shared, factors, copies, expected, fault)
+    if d_tables.shared.size and not fault[0]:
+        out = pointer(d_tables.shared.address, expected)
+        shared_gradient(shared, columns, copies * columns.turns, expected, chunks, out)
+    free(memory)
+
+
+launch = launcher(Passes(_run_tile, _costs, _begin, _start_chunk, _finish), CROWD, LINEAR_CROWD)
