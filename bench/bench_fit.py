@@ -54,7 +54,7 @@ def keras_fit(loss: Any, trunk: model.MLP, batch_size: int, epochs: int, data: A
 
 
 def our_fit(through_sklearn: bool, trunk: model.MLP, batch_size: int, epochs: int, data: Any) -> Any:
-    (x, votes), options = data, {"q": Q, "dropout": DROPOUT, "input_noise": 0, "held_out": 0}
+    (x, votes), options = data, {"objective": "tgce", "q": Q, "dropout": DROPOUT, "input_noise": 0, "held_out": 0}
     options |= {"trunk": trunk, "batch_size": batch_size, "max_epochs": epochs}
     if through_sklearn:
         return lambda: CrowdClassifier(**options).fit(x, votes)

@@ -63,13 +63,14 @@ def write(path: Source, kind: str, version: int, tree: Any) -> None:
         np.savez(file, allow_pickle=False, header=np.frombuffer(header.encode(), np.uint8), **arrays)
 
 
-def read(path: Source, kind: str, version: int) -> Any:
+def read(path: Source, kind: str, version: int) -> tuple[int, Any]:
+    """The file's own version, which is at most this one, and its content."""
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 header = json.loads(arrays["header"].tobytes())
                 if header["format"] == f"gcecore {kind}" and header["version"] <= version:
-                    return _from_json(header["content"], arrays)
+                    return header["version"], _from_json(header["content"], arrays)
         except (
             zipfile.BadZipFile,
             zlib.error,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,8 @@ from . import selection
 from .archive import Source
 from .batches import Data
 from .checkpoints import Checkpoints
-from .neighbours import find_neighbours, regionality
-from .objectives import MATRIX_LOSSES, row_width
-from .orientation import orient
+from .neighbours import spacing
+from .objectives import confusions_of, row_width
 from .prediction import Model
 from .scaling import fit_scaling
 from .settings import Settings
@@ -29,7 +28,6 @@ from .training import Progress, Task, begin, result_of, train
 
 MIN_ITEMS_TO_CHOOSE = 30
 MAX_HELD_OUT = 5_000
-ANCHOR = 0.2
 
 
 def fit(
@@ -56,7 +54,7 @@ def fit(
             every process makes the same call.
     """
     settings, features = replace(settings or Settings(), **changes), as_features(features)
-    settings = settings.filled(anchor=0.0 if settings.is_plain else ANCHOR)
+    settings = replace(settings, objective="crowd") if settings.objective == "auto" else settings
     votes, known = _usable(votes, settings, gold)
     settings = settings.sized_for(votes.n_items)
     mesh = None if devices is None else Mesh(np.array(devices), ("items",))
@@ -66,14 +64,15 @@ def fit(
     rows = features.rows_of(votes.item_ids)
     data = Data(features, rows, fit_scaling(features, rows), votes, settings.batch_size)
 
-    objectives, strength, labels, reasons = _survey(data, settings, known)
-    task_of, items = _task_maker(data, known, labels), np.arange(votes.n_items)
+    needs_spacing = None in (settings.dropout, settings.input_noise)
+    strength = selection.smooth(votes.n_items, spacing(data) if needs_spacing else 0.0)
+    task_of = partial(_task, data, _targets(votes, settings.objective, known), settings.objective == "gold")
+    items, trials = np.arange(votes.n_items), list[selection.Trial]()
 
     disable, epochs, held_out = None if progress is None else not progress, None, items[:0]
     if settings.held_out and len(items) >= MIN_ITEMS_TO_CHOOSE:
         with tqdm(desc="choosing", unit=" runs", disable=disable, leave=False) as bar:
-            trials, chosen = selection.select(settings, objectives, strength, task_of, items, bar.update)
-        reasons += map(str, trials)
+            trials, chosen = selection.select(settings, strength, task_of, items, bar.update)
         settings = chosen.settings
         if len(items) <= selection.MAX_ITEMS:  # train again on every item, as far as the folds went
             epochs = chosen.epochs
@@ -81,9 +80,9 @@ def fit(
             items = np.random.default_rng(settings.seed).permutation(items)
             held_out, items = np.split(items, [min(math.ceil(settings.held_out * len(items) / 4), MAX_HELD_OUT)])
     else:
-        settings = selection.complete(replace(settings, objective=objectives[0]), strength)
+        settings = selection.complete(settings, strength)
 
-    task = task_of(settings.objective, items, held_out)
+    task = task_of(items, held_out)
     saver = None if checkpoint is None else Checkpoints(checkpoint, checkpoint_seconds, task, settings)
     start = begin(task, settings) if saver is None else saver.resume(begin(task, settings))
     with tqdm(
@@ -96,30 +95,12 @@ def fit(
             if saver is not None:
                 saver.offer(state)
 
-        params, table, epochs = result_of(train(task, settings, start, epochs=epochs, mesh=mesh, on_round=on_round))
-    params.pop("shared", None)
+        end = train(task, settings, start, epochs=epochs, mesh=mesh, on_round=on_round)
+    params, table, rows, epochs = result_of(end)
+    shared = params.pop("shared", None)
+    confusions = None if rows is None else confusions_of(shared, np.pad(rows, ((0, 1), (0, 0))))
     about = features.values.shape[1:], features.columns, votes.classes, votes.annotator_ids
-    return Model(params, table, data.scaling, *about, settings, epochs, tuple(reasons))
-
-
-def _survey(data: Data, settings: Settings, known: Any) -> tuple[list[str], dict[str, float], Any, list[str]]:
-    """The objectives to try, the preferred regularisation, any labels that replace the votes, and why."""
-    votes, is_open = data.votes, settings.objective == "auto" and settings.q is None
-    is_needed = is_open or None in (settings.dropout, settings.input_noise)
-    graph = find_neighbours(data) if is_needed else None
-    strength = selection.smooth(votes.n_items, 0.0 if graph is None else graph.spacing)
-    correlation = regionality(data, graph) if graph and is_open else 0.0
-    is_regional, reasons = correlation >= selection.REGIONAL, []
-    if graph and is_regional:
-        reasons.append(f"reliability depends on the input: its correlation between neighbours is {correlation:.2f}")
-        if oriented := orient(data, graph, known):
-            reasons.append(
-                f"annotators are wrong together in whole regions: "
-                f"neighbours overrule the majority on {oriented.overruled:.0%} of items"
-            )
-            return ["aggregate"], strength, oriented.labels, reasons
-    objectives = selection.objectives_for(settings, votes.n_annotators, votes.n_classes, is_regional)
-    return objectives, strength, known if settings.objective == "gold" else None, reasons
+    return Model(params, table, data.scaling, *about, settings, epochs, tuple(map(str, trials)), confusions)
 
 
 def _usable(votes: Annotations, settings: Settings, gold: Mapping[Any, Any] | None) -> tuple[Annotations, Any]:
@@ -132,14 +113,8 @@ def _usable(votes: Annotations, settings: Settings, gold: Mapping[Any, Any] | No
         raise ValueError(
             f"training needs votes in at least two classes, not {votes.n_votes} in [{some(votes.classes)}]"
         )
-    if settings.objective in MATRIX_LOSSES:
-        check_size(
-            "the confusion matrices",
-            votes.n_annotators,
-            row_width(votes.n_classes),
-            3,
-            advice="Use the objective 'tgce'",
-        )
+    width = 3 * row_width(settings.objective, votes.n_classes) // 2  # with Adam's moments, and in float32
+    check_size("the annotators' confusions", votes.n_annotators, width, advice="Use the objective 'tgce'")
     known = votes.gold_codes(gold)
     if known is None and settings.objective == "gold":
         raise ValueError("the objective 'gold' needs gold")
@@ -148,34 +123,26 @@ def _usable(votes: Annotations, settings: Settings, gold: Mapping[Any, Any] | No
     return (votes, known) if usable.all() else (votes.select(usable), None if known is None else known[usable])
 
 
-def _task_maker(data: Data, known: np.ndarray | None, labels: np.ndarray | None) -> Any:
-    votes = data.votes
+def _targets(votes: Annotations, objective: str, known: np.ndarray | None) -> np.ndarray | None:
+    """Class probabilities to train on, times a weight: from an aggregate if that is the objective, and from gold."""
+    targets = None
+    if objective == "aggregate":
+        targets = aggregate(votes).proba
+    elif objective == "majority":
+        shares = aggregate(votes, "majority").proba
+        winners = shares == shares.max(1, keepdims=True)
+        targets = winners / winners.sum(1, keepdims=True, dtype=np.float32)
+    if known is not None:  # a few trusted labels weigh as much as a tenth of the items, within reason
+        weight = np.float32(np.clip(0.1 * len(known) / np.count_nonzero(known >= 0), 1, 10))
+        trusted = weight * (known[:, None] == np.arange(votes.n_classes))
+        targets = np.where(known[:, None] >= 0, trusted, 0 if targets is None else targets)
+    return None if targets is None else targets.astype(np.float32, copy=False)
 
-    def one_hot(codes: np.ndarray) -> np.ndarray:
-        return (codes[:, None] == np.arange(votes.n_classes)).astype(np.float32)
 
-    @cache
-    def targets_of(objective: str) -> np.ndarray | None:
-        targets = None if labels is None else one_hot(labels)
-        if targets is None and objective == "aggregate":
-            targets = aggregate(votes).proba.astype(np.float32)
-        elif targets is None and objective == "majority":
-            shares = aggregate(votes, "majority").proba
-            targets = (shares == shares.max(1, keepdims=True)).astype(np.float32)
-            targets /= targets.sum(1, keepdims=True)
-        if known is not None:  # a few trusted labels weigh as much as a tenth of the items, within reason
-            weight = np.clip(0.1 * len(known) / np.count_nonzero(known >= 0), 1, 10)
-            targets = np.where(known[:, None] >= 0, weight * one_hot(known), 0 if targets is None else targets).astype(
-                np.float32
-            )
-        return targets
-
-    def task_of(objective: str, items: np.ndarray, held_out: np.ndarray) -> Task:
-        held = votes.select(held_out)
-        agreement = np.zeros((len(held_out), votes.n_classes), np.float32)
-        np.add.at(agreement, (held.items, held.labels), votes.n_items / votes.n_votes)
-        return Task(
-            data, items, held_out, agreement if labels is None else one_hot(labels[held_out]), targets_of(objective)
-        )
-
-    return task_of
+def _task(data: Data, targets: np.ndarray | None, is_gold: bool, items: np.ndarray, held_out: np.ndarray) -> Task:
+    if is_gold and targets is not None:
+        return Task(data, items, held_out, targets[held_out], targets)
+    votes, held = data.votes, data.votes.select(held_out)
+    agreement = np.zeros((len(held_out), votes.n_classes), np.float32)
+    np.add.at(agreement, (held.items, held.labels), votes.n_items / votes.n_votes)
+    return Task(data, items, held_out, agreement, targets)

@@ -1,30 +1,42 @@
-"""What the network can be trained on, beside TGCE.
+"""What the network can be trained on.
 
-A matrix loss gives an annotator a K x K matrix: one that the crowd shares, plus their own skill on its
-diagonal, plus their own deviations. The trainer passes only the rows of the batch's annotators.
+Under the crowd loss and the matrix losses, an annotator has a row of deviations from what the crowd shares.
+The trainer passes only the rows of the batch's annotators.
 """
 
+import math
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from ..losses.confusion import confusion_loss
+from gcecore_kernels.ops.crowd import Confusions
+
+from ..losses.for_jax import confusion_loss
 from .batches import Batch
+
+START_ODDS = 3.0  # that an annotator who attends is right, before any training
+MAX_SHARED_CLASSES = 256  # past this the crowd loss goes without its K x K matrix
 
 MatrixLoss = Callable[[jax.Array, jax.Array, jax.Array, Batch], jax.Array]  # (class logits, shared, rows, batch)
 
 
-def row_width(classes: int) -> int:
-    return classes**2 + 1
+def row_width(objective: str, classes: int) -> int:
+    """0 for an objective that has no rows."""
+    return 2 * classes if objective == "crowd" else classes**2 + 1 if objective in MATRIX_LOSSES else 0
 
 
-def _mean_over_votes(values: jax.Array, batch: Batch) -> jax.Array:
-    return jnp.where(batch.labels >= 0, values, 0).sum() / batch.offsets[-1].clip(1)
+def has_shared(objective: str, classes: int) -> bool:
+    return classes <= MAX_SHARED_CLASSES if objective == "crowd" else objective in MATRIX_LOSSES
+
+
+def confusions_of(shared: jax.Array | None, rows: jax.Array) -> Confusions[jax.Array]:
+    classes = rows.shape[1] // 2
+    return Confusions(shared, rows[:, :classes], rows[:, classes:] + math.log(START_ODDS * (classes - 1)))
 
 
 def _confusion(class_logits: jax.Array, shared: jax.Array, rows: jax.Array, batch: Batch) -> jax.Array:
+    """A whole matrix for each annotator: the crowd's, plus their own skill on its diagonal, plus their deviations."""
     eye = jnp.eye(len(shared), dtype=rows.dtype)[None]
     logits = shared[None] + rows[:, 1:].reshape(-1, *shared.shape) + eye * (2 + rows[:, :1, None])
     return confusion_loss(class_logits, logits, batch.places, batch.labels, offsets=batch.offsets)
@@ -35,19 +47,10 @@ def _crowd_layer(class_logits: jax.Array, shared: jax.Array, rows: jax.Array, ba
     matrices = rows[:, 1:].reshape(-1, *shared.shape) + jnp.eye(len(shared), dtype=rows.dtype)[None]
     logits = (jax.nn.softmax(class_logits)[batch.items, :, None] * matrices[batch.places]).sum(1)
     log_p = jnp.take_along_axis(jax.nn.log_softmax(logits), batch.labels.clip(0)[:, None], axis=1)[:, 0]
-    return _mean_over_votes(-log_p, batch)
+    return -jnp.where(batch.labels >= 0, log_p, 0).sum() / batch.offsets[-1].clip(1)
 
 
 MATRIX_LOSSES: dict[str, MatrixLoss] = {"confusion": _confusion, "crowd-layer": _crowd_layer}
-
-
-def anchor_loss(class_logits: jax.Array, reliability_logits: jax.Array, batch: Batch) -> jax.Array:
-    """Cross-entropy of λ against where TGCE drives it: 1 if p[y] > 1/K, and otherwise 0.
-
-    TGCE's own gradient has the factor λ (1 - λ), so a λ that has run to the wrong end stays there.
-    """
-    agrees = jax.nn.softmax(class_logits)[batch.items, batch.labels] > 1 / class_logits.shape[1]
-    return _mean_over_votes(optax.sigmoid_binary_cross_entropy(reliability_logits, agrees), batch)
 
 
 def target_loss(class_logits: jax.Array, targets: jax.Array) -> jax.Array:

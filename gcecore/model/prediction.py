@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from scipy.special import expit, softmax
 
+from gcecore_kernels.ops.crowd import Confusions
+
 from ..aggregation.crowd import check_size
 from ..aggregation.evidence import with_votes
 from ..data.annotations import Annotations
@@ -34,6 +36,7 @@ class Model:
     settings: Settings  # with every choice filled in
     epochs: int  # where training stopped
     reasons: tuple[str, ...]  # for the choices
+    confusions: Confusions[np.ndarray] | None = None  # of the objective "crowd", with a last row for a stranger
 
     def __repr__(self) -> str:
         q = "" if self.settings.q is None else f" with q = {self.settings.q}"
@@ -94,43 +97,57 @@ def rows_of_annotators(model: Model, annotator_ids: Any) -> np.ndarray:
     return model.table[places] * (places >= 0)[:, None]
 
 
-def reliability(model: Model, features: Any, annotators: Any = None) -> np.ndarray:
-    """(N, annotators): λ for these annotator ids, or for all. One that the model never saw gets the crowd's.
+def _skills(model: Model, annotator_ids: Any) -> np.ndarray | None:
+    """(annotators, K): the chance that each is right about an item of each class, if they attend."""
+    if model.confusions is None:
+        return None
+    places, (shared, bias, diagonal) = locate(model.annotator_ids, annotator_ids), model.confusions
+    leaning = softmax(bias[places].astype(float), axis=1)
+    if shared is None:
+        right, wrong = leaning, 1 - leaning
+    else:
+        exps = softmax(shared.astype(float), axis=1)
+        right, wrong = leaning * exps.diagonal(), leaning @ (exps * (1 - np.eye(len(exps)))).T
+    right = right * np.exp(diagonal[places], dtype=float)
+    return (right / (right + wrong)).astype(np.float32)
 
-    λ says where an annotator agrees with the model. It is not a calibrated accuracy.
+
+def reliability(model: Model, features: Any, annotators: Any = None) -> np.ndarray:
+    """(N, annotators): the chance that each of these annotator ids, or of all, attends to an item and is right.
+
+    That is λ Σ_k p[k] C[k, k], and λ alone for a model with no confusions. One that the model never saw gets
+    the crowd's. It says where an annotator agrees with the model, and is not a calibrated accuracy.
     """
-    features, rows = (
-        checked(model, features),
-        model.table if annotators is None else rows_of_annotators(model, annotators),
-    )
-    check_size(
-        "the reliabilities", len(features), len(rows), advice="Name some annotators, or use summarize_annotators"
-    )
-    return np.concatenate(
-        [expit(x.hidden @ rows.T + x.common_logits[:, None]) for x in outputs_by_block(model, features)]
-    )
+    features, ids = checked(model, features), model.annotator_ids if annotators is None else annotators
+    rows = rows_of_annotators(model, ids)
+    advice = "Name some annotators, or use summarize_annotators"
+    check_size("the reliabilities", len(features), len(rows), advice=advice)
+    skills, parts = _skills(model, ids), []
+    for z, hidden, common, _ in outputs_by_block(model, features):
+        attends = expit(hidden @ rows.T + common[:, None])
+        parts.append(attends if skills is None else attends * (softmax(z, axis=1) @ skills.T))
+    return np.concatenate(parts)
 
 
 class AnnotatorSummary(NamedTuple):
     annotator_ids: np.ndarray
     votes: np.ndarray
     accuracy: np.ndarray  # agreement with the model's class, with a few pseudo-votes at the crowd's
-    reliability: np.ndarray  # mean λ on their own items; NaN with no vote
+    reliability: np.ndarray  # its mean on their own items; NaN with no vote
 
 
 def summarize_annotators(model: Model, features: Any, votes: Annotations) -> AnnotatorSummary:
     """A line for each annotator of these votes, in time and memory that grow with the votes alone."""
     features, votes = checked(model, features), votes.with_classes(model.classes)
-    table, (agrees, trust), first = (
-        rows_of_annotators(model, votes.annotator_ids),
-        np.empty((2, votes.n_votes), np.float32),
-        0,
-    )
+    table, skills = rows_of_annotators(model, votes.annotator_ids), _skills(model, votes.annotator_ids)
+    (agrees, trust), first = np.empty((2, votes.n_votes), np.float32), 0
     for z, hidden, common, _ in outputs_by_block(model, features, features.rows_of(votes.item_ids)):
         offsets, slots = slots_of(votes.offsets, np.arange(first, first := first + len(z)))
         items = np.repeat(np.arange(len(z)), np.diff(offsets))
         agrees[slots] = z.argmax(1)[items] == votes.labels[slots]
         trust[slots] = expit(np.einsum("vd,vd->v", hidden[items], table[votes.annotators[slots]]) + common[items])
+        if skills is not None:
+            trust[slots] *= np.einsum("vk,vk->v", softmax(z, axis=1)[items], skills[votes.annotators[slots]])
     counts, right, trusted = (np.bincount(votes.annotators, x, votes.n_annotators) for x in (None, agrees, trust))
     accuracy = (right + 3 * right.sum() / max(votes.n_votes, 1)) / (counts + 3)
     return AnnotatorSummary(votes.annotator_ids, counts, accuracy, trusted / np.where(counts > 0, counts, np.nan))

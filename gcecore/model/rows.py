@@ -1,16 +1,18 @@
 """Adam for a table with a row for each annotator, at a cost that does not depend on how many there are."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
-from gcecore_kernels import contract
-from gcecore_kernels.cpu.table import ADAM, table_kernel
+from gcecore_kernels.call import choose_backend, coerce, measure
+from gcecore_kernels.cpu.row_adam import KERNELS, UPDATE, Update
+from gcecore_kernels.op import Backend
 
 from ..losses import ffi
-from ..losses.jax_arrays import OPS, cast, check_visible_votes, codes
+from ..losses.jax_binding import JAX, as_array, check_visible_votes, narrow, planned
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -32,10 +34,10 @@ def row_adam(
     labels: jax.Array,
     *,
     offsets: jax.Array | None = None,
-    step: Any,
-    learning_rate: Any,
+    step: ArrayLike,
+    learning_rate: ArrayLike,
     decays: jax.Array | None = None,
-    backend: str = "auto",
+    backend: Backend = "auto",
 ) -> Table:
     """One Adam step on the rows that have a vote in the batch. The others and their moments are not touched.
 
@@ -47,43 +49,42 @@ def row_adam(
         coefficients, annotators, labels, decays: one entry a vote, in either layout of the losses.
         step: the number of this step, from 1.
     """
-    real, (rows, width) = table.values.dtype, table.values.shape
-    if (
-        sources.shape[1:] != (width,)
-        or table.moments.shape != (rows, 2, width)
-        or real not in (jnp.float32, jnp.float64)
-    ):
-        raise ValueError(
-            f"a table of shape {rows, width} takes sources (N, {width}) "
-            f"and moments {rows, 2, width}, in float32 or float64"
-        )
-    contract.check_layout(
-        len(sources), labels, offsets, annotators=annotators, coefficients=coefficients, decays=decays
-    )
-    annotators, labels, offsets = (codes("annotators", annotators), codes("labels", labels), codes("offsets", offsets))
-    check_visible_votes(labels, offsets, 2**31, annotators, rows)
-    sources, coefficients, decays, step = (cast(x, real) for x in (sources, coefficients, decays, step))
+    if not isinstance(table, Table):
+        raise TypeError(f"table must be a Table, not {type(table).__name__}")
+    settings = _settings(step, learning_rate)
+    plan, arrays = planned(UPDATE, Update(sources, labels, offsets, annotators, coefficients, decays, *table, settings))
+    sizes, given = measure(plan, arrays), Update(*arrays)
+    if given.values.dtype != plan.real:
+        raise TypeError(f"the table's values must be float32 or float64, not {given.values.dtype}")
+    check_visible_votes(given.labels, given.offsets, 2**31, given.annotators, sizes["R"])
+    update = Update(*coerce(JAX, plan, jax.tree.map(jnp.asarray, [narrow(x) for x in arrays])))
+    if ffi.usable(choose_backend(backend, ffi.device()), backend) != "numba":
+        return _reference(update)
+    in_place = [Update._fields.index(name) for name in Table._fields]
+    buffers = ffi.run(KERNELS[plan.real], (sizes["N"], sizes["R"], sizes["D"]), update, in_place)
+    return Table(*(buffers[place] for place in in_place))
+
+
+def _settings(step: ArrayLike, learning_rate: ArrayLike) -> jax.Array:
+    for name, given in (("step", step), ("learning_rate", learning_rate)):
+        if (x := as_array(name, given)) is None or x.shape or x.dtype.kind not in "iuf":
+            raise TypeError(f"{name} must be a single number, not this {type(given).__name__}")
+    step = jnp.asarray(step, float)
     size = learning_rate * jnp.sqrt(-jnp.expm1(step * math.log(BETA2))) / -jnp.expm1(step * math.log(BETA1))
-    if ffi.choose_backend(backend) != "numba":
-        return _reference(table, sources, coefficients, annotators, labels, offsets, size, decays)
-    values, moments = (ffi.Output(table.values, in_place=True), ffi.Output(cast(table.moments, real), in_place=True))
-    settings = jnp.array([size, BETA1, BETA2, EPSILON], real)
-    buffers = (labels, offsets, annotators, coefficients, sources, values, None, None, moments, decays, settings)
-    return Table(*ffi.call(table_kernel(real == jnp.float64), (ADAM, len(sources), rows, width), *buffers))
+    return jnp.array([size, BETA1, BETA2, EPSILON])
 
 
-def _reference(
-    table: Table, sources: Any, coefficients: Any, annotators: Any, labels: Any, offsets: Any, size: Any, decays: Any
-) -> Table:
-    slots, end = labels.size, len(table.values)  # a row past the end is dropped
-    items = jnp.arange(slots) // labels.shape[1] if offsets is None else OPS.items_of_slots(offsets, slots)
+def _reference(update: Update[jax.Array]) -> Table:
+    sources, labels, offsets, annotators, coefficients, decays, values, moments, settings = update
+    slots, end = labels.size, len(values)  # a row past the end is dropped
+    items = jnp.arange(slots) // labels.shape[1] if offsets is None else JAX.items_of_slots(offsets, slots)
     annotators = jnp.where((labels.ravel() >= 0) & (items < len(sources)), annotators.ravel(), end)
     rows, groups = jnp.unique(annotators, return_inverse=True, size=min(slots, end + 1), fill_value=end)
     parts = sources[items] if coefficients is None else coefficients.reshape(-1, 1) * sources[items]
     if decays is not None:
-        parts += decays.reshape(-1, 1) * table.values[annotators]
+        parts += decays.reshape(-1, 1) * values[annotators]
     gradient = jax.ops.segment_sum(parts, groups, len(rows))
-    mean = BETA1 * table.moments[rows, 0] + (1 - BETA1) * gradient
-    variance = BETA2 * table.moments[rows, 1] + (1 - BETA2) * gradient**2
-    values = table.values.at[rows].add(-size * mean / (jnp.sqrt(variance) + EPSILON), mode="drop")
-    return Table(values, table.moments.at[rows].set(jnp.stack([mean, variance], 1), mode="drop"))
+    mean = BETA1 * moments[rows, 0] + (1 - BETA1) * gradient
+    variance = BETA2 * moments[rows, 1] + (1 - BETA2) * gradient**2
+    values = values.at[rows].add(-settings[0] * mean / (jnp.sqrt(variance) + EPSILON), mode="drop")
+    return Table(values, moments.at[rows].set(jnp.stack([mean, variance], 1), mode="drop"))

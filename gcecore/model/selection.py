@@ -1,6 +1,6 @@
-"""Choosing the objective, q, the regularisation and the stopping point, from votes alone.
+"""Choosing the regularisation, the stopping point and TGCE's q, from votes alone.
 
-The training loss cannot make these choices: TGCE falls whenever the model grows sure of itself. So a
+The training loss cannot make these choices: it falls whenever the model learns its votes by heart. So a
 candidate is scored by how often its class agrees with the votes on items that it did not train on.
 Candidates come in order of preference, and a later one must be clearly better to win.
 """
@@ -15,19 +15,16 @@ import numpy as np
 
 from gcecore_kernels.cpu.runtime.threads import get_num_threads
 
-from .objectives import row_width
 from .settings import Settings
 from .training import Task, begin, is_clearly_below, stopping_epoch, train
 
 Q_GRID = (0.5, 0.75, 0.1, 0.4, 0.3, 0.2, 0.001)  # the paper's. The first three span it
 SHARP = {"dropout": 0.1, "input_noise": 0.0, "l2": 1e-5}  # the other choice to `smooth`
-REGIONAL = 0.2  # the regionality from which reliability is taken to depend on the input
 SHRINKAGE = {"confusion": 0.02, "crowd-layer": 0.0}
 WIN_ERRORS = 2.0
 THREADS = min(get_num_threads(), 4)  # one small network cannot fill the cores
 MAX_ITEMS = 4_000  # a larger set is sampled
 ENOUGH_HELD_OUT = 400  # items; a smaller set takes turns in several folds
-MAX_MATRIX_ENTRIES = 1 << 22
 
 
 class Trial(NamedTuple):
@@ -56,41 +53,31 @@ def complete(settings: Settings, strength: dict[str, float]) -> Settings:
     return settings.filled(q=Q_GRID[0]) if settings.objective == "tgce" else settings
 
 
-def objectives_for(settings: Settings, annotators: int, classes: int, is_regional: bool) -> list[str]:
-    """Held-out agreement favours a model that shares the crowd's own confusions, so the order matters."""
-    if settings.objective != "auto":
-        return [settings.objective]
-    if settings.q is not None or annotators * row_width(classes) > MAX_MATRIX_ENTRIES or classes > 64:
-        return ["tgce"]
-    return ["tgce", "confusion"] if is_regional else ["confusion", "tgce"]
-
-
 def select(
     settings: Settings,
-    objectives: list[str],
     strength: dict[str, float],
-    task_of: Callable[[str, np.ndarray, np.ndarray], Task],
+    task_of: Callable[[np.ndarray, np.ndarray], Task],
     items: np.ndarray,
     on_run: Callable[[], object],
 ) -> tuple[list[Trial], Trial]:
-    """`task_of(objective, items, held_out)` makes a task. Returns every trial, and the winner."""
+    """`task_of(items, held_out)` makes a task. Returns every trial, and the winner."""
     items = np.random.default_rng(settings.seed).permutation(items)[:MAX_ITEMS]
     size = math.ceil(settings.held_out * len(items))
     folds = [slice(start, start + size) for start in range(0, min(len(items), ENOUGH_HELD_OUT), size)]
     trials: dict[Settings, Trial] = {}
 
     def scores_of(candidate: Settings, fold: slice) -> np.ndarray:
-        task = task_of(candidate.objective, np.delete(items, fold), items[fold])
+        task = task_of(np.delete(items, fold), items[fold])
         return train(task, candidate, begin(task, candidate), may_stop=False).scores
 
     def best_of(candidates: list[Settings]) -> Trial:
         new = [candidate for candidate in candidates if candidate not in trials]
         with ThreadPoolExecutor(THREADS) as threads:
-            try:  # objectives take turns, so that they compile side by side
+            try:
                 runs = {
                     (candidate, place): threads.submit(scores_of, candidate, fold)
                     for place, fold in enumerate(folds)
-                    for candidate in new[::2] + new[1::2]
+                    for candidate in new
                 }
                 for _ in as_completed(runs.values()):
                     on_run()
@@ -104,9 +91,7 @@ def select(
         top = max(tried, key=lambda x: x.scores.sum())
         return next(x for x in tried if not is_clearly_below(x.scores, top.scores, WIN_ERRORS))
 
-    best = best_of(
-        [complete(replace(settings, objective=name), each) for name in objectives for each in (strength, SHARP)]
-    )
+    best = best_of([complete(settings, each) for each in (strength, SHARP)])
     if best.settings.objective == "tgce" and settings.q is None:
         grid = [replace(best.settings, q=q) for q in Q_GRID]
         best = best_of(grid[:3])

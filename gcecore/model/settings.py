@@ -6,16 +6,15 @@ from typing import Any
 
 from .trunks import MLP
 
-OBJECTIVES = ("auto", "tgce", "confusion", "rcdnn", "crowd-layer", "majority", "aggregate", "gold")
+OBJECTIVES = ("auto", "crowd", "tgce", "confusion", "rcdnn", "crowd-layer", "majority", "aggregate", "gold")
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`fit` chooses whatever is None, and "auto", from the size of the data and from held-out votes."""
+    """`fit` chooses whatever is None, from the size of the data and from held-out votes."""
 
-    objective: str = "auto"
-    q: float | None = None  # of "tgce"; giving it makes that the objective
-    anchor: float | None = None  # the weight of `anchor_loss`; 0 when TGCE is asked for by name or by q
+    objective: str = "auto"  # which is "crowd"
+    q: float | None = None  # of "crowd", where None is 0, and of "tgce", where it is chosen
     trunk: Any = field(default_factory=MLP)
     head_size: int = 16  # D, the length of an annotator's row
 
@@ -35,14 +34,12 @@ class Settings:
     def __post_init__(self) -> None:
         if self.objective not in OBJECTIVES:
             raise ValueError(f"objective must be one of {OBJECTIVES}, not {self.objective!r}")
-        if self.q is not None and not (0 <= self.q <= 1 and self.objective in ("auto", "tgce")):
+        if self.q is not None and not (0 <= self.q <= 1 and self.objective in ("auto", "crowd", "tgce")):
             raise ValueError(
-                f"q must be in [0, 1], and goes with the objective 'tgce', not {self.q} with {self.objective!r}"
+                f"q must be in [0, 1], and goes with the objective 'crowd' or 'tgce', not {self.q} with {self.objective!r}"
             )
         shares = dict.fromkeys(("dropout", "held_out"), (0, 1))
-        sizes = dict.fromkeys(
-            ("anchor", "input_noise", "l1", "l2", "shrinkage", "learning_rate", "seed"), (0, math.inf)
-        )
+        sizes = dict.fromkeys(("input_noise", "l1", "l2", "shrinkage", "learning_rate", "seed"), (0, math.inf))
         counts = dict.fromkeys(("head_size", "batch_size", "max_epochs", "patience"), (1, math.inf))
         for name, (low, high) in (shares | sizes | counts).items():
             if (value := getattr(self, name)) is not None and not low <= value < high:
@@ -51,11 +48,6 @@ class Settings:
     def filled(self, **defaults: Any) -> "Settings":
         """With these values wherever there is none yet."""
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether the user asked for Eq. 14 as it was published."""
-        return self.q is not None or self.objective in ("tgce", "rcdnn")
 
     def sized_for(self, items: int) -> "Settings":
         """About 100 epochs, with more for a tiny set and fewer for a large one."""

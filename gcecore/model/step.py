@@ -7,14 +7,17 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from ..losses.for_jax import linear_tgce_loss
+from ..losses.for_jax import linear_crowd_loss, linear_tgce_loss, tgce_loss
 from . import network, noise
 from .batches import Batch
-from .objectives import MATRIX_LOSSES, anchor_loss, row_width, target_loss
+from .objectives import MATRIX_LOSSES, confusions_of, has_shared, row_width, target_loss
 from .rows import Table, row_adam
 from .trunks import Params
 
 CROWD_SPEED = 5  # what describes annotators learns this much faster than the network
+# For this share of the steps, the crowd loss takes every vote at its word as well, and λ stays as it starts.
+# Otherwise λ learns to ignore whoever disagrees with a half-trained network, which then never finds a rare kind of item.
+WARM_UP = 0.25
 _ADAM = optax.scale_by_adam()
 
 
@@ -22,7 +25,6 @@ class Knobs(NamedTuple):
     """The settings that are traced, so that changing them compiles nothing."""
 
     q: Any
-    anchor: Any  # None leaves it out
     dropout: Any
     input_noise: Any
     l1: Any
@@ -36,7 +38,7 @@ class State(NamedTuple):
     params: Params
     moments: Any
     table: Table  # of the reliability head
-    matrices: Table | None  # of an objective that has them
+    rows: Table | None  # of an objective that has them
     step: jax.Array
 
 
@@ -44,53 +46,57 @@ _init = jax.jit(network.init, static_argnums=(1, 2, 3, 4))
 
 
 @partial(jax.jit, static_argnums=(1, 2))
-def _at_rest(params: Params, annotators: int, has_matrices: bool) -> State:
-    classes, matrices = len(params["classes"]["bias"]), None
-    if has_matrices:
-        params, matrices = (
-            params | {"shared": jnp.zeros((classes, classes), jnp.float32)},
-            Table.zeros(annotators, row_width(classes)),
-        )
-    return State(params, _ADAM.init(params), Table.zeros(annotators, len(params["common"])), matrices, jnp.int32(0))
+def _at_rest(params: Params, annotators: int, kind: str) -> State:
+    classes = len(params["classes"]["bias"])
+    if has_shared(kind, classes):
+        params = params | {"shared": jnp.zeros((classes, classes), jnp.float32)}
+    rows = Table.zeros(annotators, width) if (width := row_width(kind, classes)) else None
+    return State(params, _ADAM.init(params), Table.zeros(annotators, len(params["common"])), rows, jnp.int32(0))
 
 
 def start(
     seed: int, trunk: Any, shape: tuple[int, ...], classes: int, annotators: int, head_size: int, kind: str
 ) -> State:
     key = jax.random.key(seed, impl="rbg")  # the default generator takes a second to compile
-    return _at_rest(_init(key, trunk, shape, classes, head_size), annotators, kind in MATRIX_LOSSES)
+    return _at_rest(_init(key, trunk, shape, classes, head_size), annotators, kind)
 
 
-def _loss(params: Params, tap: Any, rows: Any, table: Any, batch: Batch, knobs: Knobs, trunk: Any, kind: str) -> Any:
+def _is_warming_up(state: State, knobs: Knobs, kind: str) -> jax.Array:
+    return (kind == "crowd") & (state.step < WARM_UP * knobs.total_steps)
+
+
+def _loss(params: Params, tap: Any, rows: Any, state: State, batch: Batch, knobs: Knobs, trunk: Any, kind: str) -> Any:
     """`tap` is 0. It is added to the reliability logits so that its gradient is theirs."""
     x = noise.jitter(batch.features, batch.seed, knobs.input_noise)
     outputs = network.apply(params, trunk, x, noise.dropout(batch.seed, knobs.dropout))
-    z, loss = outputs.class_logits, jnp.float32(0)
-    if kind in MATRIX_LOSSES:
-        loss += MATRIX_LOSSES[kind](z, params["shared"], rows, batch)
+    z, table, loss = outputs.class_logits, state.table.values, jnp.float32(0)
     if batch.targets is not None:
         loss += target_loss(z, batch.targets)
-    if kind != "tgce":  # the reliability head learns beside any other objective, without disturbing it
-        outputs = network.heads(params, jax.lax.stop_gradient(outputs.embedding))
-    extra, votes = outputs.common_logits[batch.items] + tap, (batch.annotators, batch.labels)
-    if kind == "tgce":
-        options = {"offsets": batch.offsets, "q": knobs.q, "extra_logits": extra}
-        loss += linear_tgce_loss(z, outputs.hidden, table, None, *votes, **options)
-    if knobs.anchor is not None:
-        logits = extra + (outputs.hidden[batch.items] * table[batch.annotators]).sum(1)
-        loss += knobs.anchor * anchor_loss(z, logits, batch)
+    if kind in MATRIX_LOSSES:
+        loss += MATRIX_LOSSES[kind](z, params["shared"], rows, batch)
+    if kind not in ("crowd", "tgce"):  # the reliability head learns beside any other objective, without disturbing it
+        z, outputs = jax.lax.stop_gradient(z), network.heads(params, jax.lax.stop_gradient(outputs.embedding))
+    options = {"offsets": batch.offsets, "q": knobs.q, "extra_logits": outputs.common_logits[batch.items] + tap}
+    if kind == "crowd":
+        head, confusions = (outputs.hidden, table[batch.distinct], None), confusions_of(params.get("shared"), rows)
+        loss += linear_crowd_loss(z, *head, confusions, batch.places, batch.labels, **options)
+        loss += _is_warming_up(state, knobs, kind) * tgce_loss(z, None, batch.labels, offsets=batch.offsets, q=0.0)
+    else:
+        loss += linear_tgce_loss(z, outputs.hidden, table, None, batch.annotators, batch.labels, **options)
     return loss, outputs.hidden
 
 
 def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, kind: str) -> tuple[State, jax.Array]:
-    """`kind` is "tgce", a matrix loss's name, or "targets"."""
-    rows = None if state.matrices is None else state.matrices.values[batch.distinct]
+    """`kind` is "crowd", "tgce", a matrix loss's name, or "targets"."""
+    rows = None if state.rows is None else state.rows.values[batch.distinct]
     (loss, hidden), (gradient, d_logits, d_rows) = jax.value_and_grad(_loss, (0, 1, 2), has_aux=True)(
-        state.params, jnp.zeros_like(batch.shares), rows, state.table.values, batch, knobs, trunk, kind
+        state.params, jnp.zeros_like(batch.shares), rows, state, batch, knobs, trunk, kind
     )
     step = state.step + 1
     rate = knobs.learning_rate * (1 + jnp.cos(jnp.pi * state.step / knobs.total_steps)) / 2
-    rates = {name: rate * (CROWD_SPEED if name in ("common", "shared") else 1) for name in state.params}
+    crowd_rate = rate * CROWD_SPEED
+    head_rate = jnp.where(_is_warming_up(state, knobs, kind), 0, crowd_rate)
+    rates = {name: {"common": head_rate, "shared": crowd_rate}.get(name, rate) for name in state.params}
 
     def penalised(g: Any, w: Any) -> Any:
         return g + knobs.l2 * w + knobs.l1 * jnp.sign(w) if w.ndim > 1 else g
@@ -100,14 +106,14 @@ def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, kind: str) 
     updates, moments = _ADAM.update(gradient, state.moments)
     params = {name: optax.tree.add_scale(part, -rates[name], updates[name]) for name, part in state.params.items()}
 
-    adam = partial(row_adam, step=step, learning_rate=rate * CROWD_SPEED)
+    adam = partial(row_adam, step=step, learning_rate=head_rate)
     decays = batch.shares * (knobs.shrinkage / batch.offsets[-1].clip(1))
     table = adam(state.table, hidden, d_logits, batch.annotators, batch.labels, offsets=batch.offsets, decays=decays)
-    matrices = state.matrices
-    if matrices is not None:  # each distinct annotator stands in for an item with one vote
+    rows = state.rows
+    if rows is not None:  # each distinct annotator stands in for an item with one vote
         distinct, decays = (batch.distinct[:, None], jax.ops.segment_sum(decays, batch.places, len(batch.distinct)))
-        matrices = adam(matrices, d_rows, None, distinct, distinct, decays=decays[:, None])
-    return State(params, moments, table, matrices, step), loss
+        rows = adam(rows, d_rows, None, distinct, distinct, decays=decays[:, None], learning_rate=crowd_rate)
+    return State(params, moments, table, rows, step), loss
 
 
 @partial(jax.jit, static_argnums=(4, 5), donate_argnums=0)

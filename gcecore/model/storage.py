@@ -5,6 +5,8 @@ from typing import Any
 
 import jax
 
+from gcecore_kernels.ops.crowd import Confusions
+
 from ..data.features import Column
 from . import archive, network
 from .archive import Source
@@ -13,7 +15,7 @@ from .scaling import Scaling
 from .settings import Settings
 from .trunks import MLP, ConvNet
 
-VERSION = 1
+VERSION = 2
 _TRUNKS: dict[str, Any] = {"MLP": MLP, "ConvNet": ConvNet}
 
 
@@ -34,13 +36,22 @@ def save(model: Model, path: Source) -> None:
         "scaling": model.scaling._asdict(),
         "columns": [column._asdict() for column in model.columns],
         "settings": describe(model.settings),
+        "confusions": model.confusions and model.confusions._asdict(),
     }
     archive.write(path, "model", VERSION, content)
 
 
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It has no confusions. Its settings have the weight of a term that training no longer adds."""
+    anchor = content["settings"].pop("anchor")
+    notes = (f"trained with an anchor of weight {anchor}",) if anchor else ()
+    return content | {"confusions": None, "reasons": content["reasons"] + notes}
+
+
 def load(path: Source, trunk: Any = None) -> Model:
     """Read a model. One that was trained with a trunk of the user's own needs that `trunk` again."""
-    content = archive.read(path, "model", VERSION)
+    version, content = archive.read(path, "model", VERSION)
+    content = _from_version_1(content) if version == 1 else content
     described = content["settings"]["trunk"]
     if (kind := described.pop("kind")) in _TRUNKS:
         trunk = _TRUNKS[kind](**described)
@@ -56,5 +67,6 @@ def load(path: Source, trunk: Any = None) -> Model:
         "scaling": Scaling(**content["scaling"]),
         "columns": tuple(Column(**column) for column in content["columns"]),
         "settings": settings,
+        "confusions": content["confusions"] and Confusions(**content["confusions"]),
     }
     return Model(**content)

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import devices, step
 from .batches import Data, prefetched
-from .objectives import MATRIX_LOSSES
+from .objectives import MATRIX_LOSSES, row_width
 from .prediction import run_network
 from .settings import Settings
 
@@ -33,7 +33,7 @@ class Progress(NamedTuple):
     state: step.State
     losses: np.ndarray  # by epoch
     scores: np.ndarray  # by epoch and held-out item
-    kept: Any  # the parameters and table of the best epoch so far, unless that is the last
+    kept: Any  # the parameters, table and any rows of the best epoch so far, unless that is the last
 
 
 def is_clearly_below(scores: np.ndarray, others: np.ndarray, errors: float) -> bool:
@@ -53,7 +53,7 @@ def stopping_epoch(scores: np.ndarray) -> int:
 def kind_of(settings: Settings) -> str:
     if settings.objective in ("tgce", "rcdnn"):
         return "tgce"
-    return settings.objective if settings.objective in MATRIX_LOSSES else "targets"
+    return settings.objective if settings.objective in ("crowd", *MATRIX_LOSSES) else "targets"
 
 
 def begin(task: Task, settings: Settings) -> Progress:
@@ -76,15 +76,15 @@ def train(
     """Go on until `epochs`, or `max_epochs`, or until the held-out score has stayed clearly below its best."""
     assert settings.max_epochs and settings.patience
     data, kind, steps = task.data, kind_of(settings), math.ceil(len(task.items) / task.data.batch_size)
-    values = (getattr(settings, name) for name in step.Knobs._fields[2:-1])
-    knobs = step.Knobs._make((settings.q or 0, settings.anchor or None, *values, steps * settings.max_epochs))
+    values = (getattr(settings, name) for name in step.Knobs._fields[1:-1])
+    knobs = step.Knobs._make((settings.q or 0, *values, steps * settings.max_epochs))
     knobs = devices.replicate(jax.device_put(jax.tree.map(np.float32, knobs)), mesh)
     state, losses, scores, kept = progress._replace(state=devices.replicate(progress.state, mesh))
     held_out, last = data.inputs(task.held_out), epochs or settings.max_epochs
     rounds = [
         range(first, min(first + data.round_epochs, last)) for first in range(len(losses), last, data.round_epochs)
     ]
-    options = task.targets, kind in MATRIX_LOSSES, settings.seed
+    options = task.targets, state.rows is not None, settings.seed
     blocks: Any = (block for part in rounds for block in data.round(task.items, part, *options))
     blocks = prefetched(blocks) if may_stop else blocks  # trials already run side by side
     for part in rounds:
@@ -108,11 +108,17 @@ def train(
     return Progress(state, losses, scores, kept)
 
 
+def learned(state: step.State) -> Any:
+    """What a model keeps of a state. Only the crowd loss's rows are among it."""
+    rows, width = state.rows and state.rows.values, row_width("crowd", len(state.params["classes"]["bias"]))
+    return state.params, state.table.values, rows if rows is not None and rows.shape[1] == width else None
+
+
 def _copy(state: step.State) -> Any:
-    return jax.tree.map(np.array, devices.local((state.params, state.table.values)))
+    return jax.tree.map(np.array, devices.local(learned(state)))
 
 
-def result_of(progress: Progress) -> tuple[Any, np.ndarray, int]:
-    """The parameters, the table and the epoch that a run ends with."""
-    params, table = progress.kept or _copy(progress.state)
-    return params, table, stopping_epoch(progress.scores) if progress.scores.size else len(progress.losses)
+def result_of(progress: Progress) -> tuple[Any, np.ndarray, np.ndarray | None, int]:
+    """What a run has `learned` by the epoch that it ends with, and that epoch."""
+    params, table, rows = progress.kept or _copy(progress.state)
+    return params, table, rows, stopping_epoch(progress.scores) if progress.scores.size else len(progress.losses)
