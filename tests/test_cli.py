@@ -79,7 +79,7 @@ def test_train_predict_and_report(run, tmp_path):
         zip(map("img{}".format, votes.items), votes.annotators, names[votes.labels], strict=True),
     )
     save("features.csv", "kind item x", [("ab"[n % 2], f"img{n}", x[n, 0]) for n in reversed(range(400))])
-    assert "tgce with q = 0.5" in run("train votes.csv --features features.csv -o model --q 0.5 --held-out 0").err
+    assert "crowd with q = 0.5" in run("train votes.csv --features features.csv -o model --q 0.5 --held-out 0").err
     save("new.csv", "item x extra kind", [(f"new{n}", x[n, 0], "?", "a") for n in range(400)])
     run("predict model --features new.csv -o labels.csv")
     header, *rows = rows_of((tmp_path / "labels.csv").read_text())

@@ -43,7 +43,8 @@ def _item_losses(op: Op, arguments: Sequence[Any]) -> Array:
     given, real = list(zip(op.inputs, arguments, strict=True)), _KERAS.name_of(arguments[0].dtype)
     arrays = [x if x is None or declared.axes else ops.array(x, real) for declared, x in given]
     rows = max((x.shape[0] for declared, x in given if x is not None and declared.is_table), default=0)
-    return reference.loss(_KERAS, Call(op, "reference", NONE, real, *arguments[0].shape, rows, 0), arrays)
+    items, classes = arguments[0].shape
+    return reference.loss(_KERAS, Call(op, "reference", NONE, real, items, classes, rows, 0), arrays)
 
 
 @keras.saving.register_keras_serializable("gcecore")

@@ -119,7 +119,7 @@ def _split_places(call: Call, places: Sequence[int]) -> tuple[list[int], list[in
 
 
 def _forward(call: Call, waits: bool, primals: Sequence[CustomVJPPrimal | None]) -> tuple[jax.Array, object]:
-    arrays = [x and x.value for x in primals]
+    arrays = [None if x is None else x.value for x in primals]
     perturbed = {place: None for place, x in enumerate(primals) if x and x.perturbed}  # keys stay static
     loss, gradients = _launch(call, arrays, () if waits else _split_places(call, list(perturbed))[0], None)
     return loss, (arrays, gradients, perturbed)

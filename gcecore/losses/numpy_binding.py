@@ -51,7 +51,7 @@ def _check_votes(call: Call, arrays: Arrays) -> None:
 
 
 def _run(kernel: "Kernel", integers: Sequence[int], buffers: Sequence[np.ndarray | Result | None]) -> Arrays:
-    made = cast(Arrays, [np.empty(x.shape, x.dtype) if type(x) is Result else x for x in buffers])  # type: ignore[call-overload]
+    made = cast(Arrays, [np.empty(x.shape, x.dtype) if type(x) is Result else x for x in buffers])
     kernel.check(kernel(integers, *made))
     return made
 

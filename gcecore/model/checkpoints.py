@@ -44,7 +44,8 @@ class Checkpoints:
         if saved["run"] not in (_digests_of_version_1(self._task, self._settings) if version == 1 else [self._run]):
             older = ". It is of gcecore 0.1, so name that run's objective, 'tgce' or 'confusion'" * (version == 1)
             raise ValueError(
-                f"the checkpoint {self._path} is of a run with other data or settings: remove it, or name another{older}"
+                f"the checkpoint {self._path} is of a run with other data or settings: "
+                f"remove it, or name another{older}"
             )
         state = jax.tree.unflatten(jax.tree.structure(fresh.state), jax.device_put(saved["state"], may_alias=False))
         kept = saved["kept"] and jax.tree.unflatten(jax.tree.structure(learned(state)), saved["kept"])

@@ -6,10 +6,12 @@ The trainer passes only the rows of the batch's annotators.
 
 import math
 from collections.abc import Callable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 
+from gcecore_kernels.op import A
 from gcecore_kernels.ops.crowd import Confusions
 
 from ..losses.for_jax import confusion_loss
@@ -30,9 +32,10 @@ def has_shared(objective: str, classes: int) -> bool:
     return classes <= MAX_SHARED_CLASSES if objective == "crowd" else objective in MATRIX_LOSSES
 
 
-def confusions_of(shared: jax.Array | None, rows: jax.Array) -> Confusions[jax.Array]:
+def confusions_of(shared: A | None, rows: A) -> Confusions[A]:
     classes = rows.shape[1] // 2
-    return Confusions(shared, rows[:, :classes], rows[:, classes:] + math.log(START_ODDS * (classes - 1)))
+    bias, diagonal = rows[:, :classes], rows[:, classes:] + math.log(START_ODDS * (classes - 1))
+    return Confusions(shared, cast(A, bias), cast(A, diagonal))
 
 
 def _confusion(class_logits: jax.Array, shared: jax.Array, rows: jax.Array, batch: Batch) -> jax.Array:

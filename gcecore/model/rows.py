@@ -57,12 +57,12 @@ def row_adam(
     if given.values.dtype != plan.real:
         raise TypeError(f"the table's values must be float32 or float64, not {given.values.dtype}")
     check_visible_votes(given.labels, given.offsets, 2**31, given.annotators, sizes["R"])
-    update = Update(*coerce(JAX, plan, jax.tree.map(jnp.asarray, [narrow(x) for x in arrays])))
+    update = Update[jax.Array]._make(coerce(JAX, plan, jax.tree.map(jnp.asarray, [narrow(x) for x in arrays])))
     if ffi.usable(choose_backend(backend, ffi.device()), backend) != "numba":
         return _reference(update)
     in_place = [Update._fields.index(name) for name in Table._fields]
     buffers = ffi.run(KERNELS[plan.real], (sizes["N"], sizes["R"], sizes["D"]), update, in_place)
-    return Table(*(buffers[place] for place in in_place))
+    return Table._make(buffers[place] for place in in_place)
 
 
 def _settings(step: ArrayLike, learning_rate: ArrayLike) -> jax.Array:

@@ -36,7 +36,8 @@ class Settings:
             raise ValueError(f"objective must be one of {OBJECTIVES}, not {self.objective!r}")
         if self.q is not None and not (0 <= self.q <= 1 and self.objective in ("auto", "crowd", "tgce")):
             raise ValueError(
-                f"q must be in [0, 1], and goes with the objective 'crowd' or 'tgce', not {self.q} with {self.objective!r}"
+                f"q must be in [0, 1], and goes with the objective 'crowd' or 'tgce', "
+                f"not {self.q} with {self.objective!r}"
             )
         shares = dict.fromkeys(("dropout", "held_out"), (0, 1))
         sizes = dict.fromkeys(("input_noise", "l1", "l2", "shrinkage", "learning_rate", "seed"), (0, math.inf))

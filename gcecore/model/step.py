@@ -16,7 +16,7 @@ from .trunks import Params
 
 CROWD_SPEED = 5  # what describes annotators learns this much faster than the network
 # For this share of the steps, the crowd loss takes every vote at its word as well, and λ stays as it starts.
-# Otherwise λ learns to ignore whoever disagrees with a half-trained network, which then never finds a rare kind of item.
+# Otherwise λ learns to ignore whoever disagrees with a half-trained network, which then never finds a rare kind.
 WARM_UP = 0.25
 _ADAM = optax.scale_by_adam()
 
@@ -88,9 +88,9 @@ def _loss(params: Params, tap: Any, rows: Any, state: State, batch: Batch, knobs
 
 def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, kind: str) -> tuple[State, jax.Array]:
     """`kind` is "crowd", "tgce", a matrix loss's name, or "targets"."""
-    rows = None if state.rows is None else state.rows.values[batch.distinct]
+    values = None if state.rows is None else state.rows.values[batch.distinct]
     (loss, hidden), (gradient, d_logits, d_rows) = jax.value_and_grad(_loss, (0, 1, 2), has_aux=True)(
-        state.params, jnp.zeros_like(batch.shares), rows, state, batch, knobs, trunk, kind
+        state.params, jnp.zeros_like(batch.shares), values, state, batch, knobs, trunk, kind
     )
     step = state.step + 1
     rate = knobs.learning_rate * (1 + jnp.cos(jnp.pi * state.step / knobs.total_steps)) / 2

@@ -43,7 +43,7 @@ def save(model: Model, path: Source) -> None:
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     """It has no confusions. Its settings have the weight of a term that training no longer adds."""
-    anchor = content["settings"].pop("anchor")
+    anchor = content["settings"].pop("anchor", 0)
     notes = (f"trained with an anchor of weight {anchor}",) if anchor else ()
     return content | {"confusions": None, "reasons": content["reasons"] + notes}
 

@@ -73,7 +73,7 @@ def coerce(framework: Framework, plan: Plan, arrays: Sequence[A | None]) -> list
     coerced = list(arrays)
     for place, given, wanted in plan.casts:
         values = cast(A, arrays[place])
-        if given in _FLOATS and wanted in _INTEGERS and prod(values.shape):  # an empty list has no type of its own
+        if given in _FLOATS and wanted in _INTEGERS and 0 not in values.shape:  # an empty list has no type of its own
             raise TypeError(f"{plan.inputs[place].name} must be integers, not {given}")
         result = framework.cast(values, wanted)
         if given == f"u{wanted}":  # a huge value must stay out of range, and not wrap round to "no vote"

@@ -7,12 +7,16 @@ from those: the checks, the coercions, the shapes of the gradients, and the orde
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
-from types import ModuleType, NoneType
-from typing import Annotated, Generic, Literal, NamedTuple, TypeVar, get_args, get_type_hints
+from types import ModuleType
+from typing import Annotated, Generic, Literal, NamedTuple, get_args, get_type_hints
+
+import numpy as np
+from typing_extensions import TypeVar
 
 from .arrays import Array
 
 T = TypeVar("T")  # an array in a framework, and a `Buffer` in a CPU kernel
+Maybe = TypeVar("Maybe", default=T | None)  # one that may be absent: None, or in a CPU kernel an empty `Buffer`
 A = TypeVar("A", bound=Array)
 
 Reduction = Literal["sum", "mean", "none"]
@@ -42,28 +46,28 @@ class Input(NamedTuple):
         return self.axes[:1] == ("R",)
 
 
-class Batch(NamedTuple, Generic[T]):
+class Batch(NamedTuple, Generic[T, Maybe]):
     """What every loss takes. See `gcecore.tgce_loss`."""
 
     class_logits: Annotated[T, Input("logits", ("N", "K"))]
     labels: Annotated[T, Input("codes", ("votes",))]
-    offsets: Annotated[T | None, Input("codes", ("N + 1",))]  # absent for the padded layout
-    annotators: Annotated[T | None, Input("codes", ("votes",))]  # needed where there is a table
-    reliability_logits: Annotated[T | None, Input("logits", ("votes",))]  # with no head either, λ = 1
-    weights: Annotated[T | None, Input("constants", ("votes",))]
+    offsets: Annotated[Maybe, Input("codes", ("N + 1",))]  # absent for the padded layout
+    annotators: Annotated[Maybe, Input("codes", ("votes",))]  # needed where there is a table
+    reliability_logits: Annotated[Maybe, Input("logits", ("votes",))]  # with no head either, λ = 1
+    weights: Annotated[Maybe, Input("constants", ("votes",))]
     q: Annotated[T, Input("constants", ())]
-    threshold: Annotated[T | None, Input("constants", ())]  # absent for 1 / K
+    threshold: Annotated[Maybe, Input("constants", ())]  # absent for 1 / K
 
 
 CLASS_LOGITS, LABELS, OFFSETS, ANNOTATORS, RELIABILITY_LOGITS, WEIGHTS, Q, THRESHOLD = range(len(Batch._fields))
 
 
-class Head(NamedTuple, Generic[T]):
+class Head(NamedTuple, Generic[T, Maybe]):
     """The fused reliability head, which adds hidden[n] · weight[r] + bias[r] to a vote's reliability logit."""
 
     hidden: Annotated[T, Input("reals", ("N", "D"))]
     weight: Annotated[T, Input("reals", ("R", "D"))]
-    bias: Annotated[T | None, Input("reals", ("R",))]
+    bias: Annotated[Maybe, Input("reals", ("R",))]
 
 
 def as_column(labels: A | None) -> A:
@@ -79,7 +83,7 @@ def inputs_of(part: type) -> dict[str, Input]:
     """By field, what a named tuple's annotations declare."""
     hints = {field: get_args(hint) for field, hint in get_type_hints(part, include_extras=True).items()}
     return {
-        field: declared._replace(name=declared.name or field, is_optional=NoneType in get_args(kind))
+        field: declared._replace(name=declared.name or field, is_optional=kind is Maybe)
         for field, (kind, declared) in hints.items()
     }
 
@@ -110,7 +114,7 @@ class Op(Signature):
         formula: Callable[..., Array],
         *,
         tables: type | None = None,
-        gradients: Callable[..., Sequence[Array | None]] | None = None,
+        gradients: Callable[..., Sequence[np.ndarray | None]] | None = None,
         kernels: Mapping[Backend, str] | None = None,
         has_head: bool = False,
     ) -> None:

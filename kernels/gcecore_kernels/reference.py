@@ -141,5 +141,6 @@ def gradients(call: Call, arrays: Sequence[np.ndarray | None]) -> list[np.ndarra
     votes = _find_votes(NUMPY, call, batch, None)
     assert call.op.gradients
     d_log_p, d_reliability, *d_tables = call.op.gradients(votes, tables, votes.weights * votes.factor)
-    d_class = softmax_gradient(cast(np.ndarray, votes.log_softmax), d_log_p)
+    assert d_log_p is not None
+    d_class = softmax_gradient(np.asarray(votes.log_softmax), d_log_p)
     return [*Batch(d_class, None, None, None, d_reliability, None, None, None), *d_tables]

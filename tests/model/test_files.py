@@ -1,6 +1,7 @@
 """Model files, checkpoints and memory-mapped features."""
 
 import dataclasses
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,33 @@ def test_a_file_of_format_1_still_opens():
     table = {"item": ["p", "q"], "kind": ["b", "a"], "size": [-2.0, 2.0]}
     assert model.predict(old, gcecore.read_features(table, like=old.columns)).tolist() == ["small", "big"]
     assert old.annotator_ids.tolist() == ["bo", "cy", "ann"]
+
+
+@pytest.mark.parametrize("name", ["confusion", "convnet", "tgce"])
+def test_released_models_predict_what_they_did(name, data, tmp_path):
+    path = data.parent / "released" / "format-1" / name
+    if not path.parent.is_dir():
+        pytest.skip("there is no folder of released models beside the data")
+    then, old = np.load(path.with_suffix(".npz")), model.load(path.with_suffix(".model"))
+    model.save(old, tmp_path / "again")
+    for fitted in (old, model.load(tmp_path / "again")):
+        np.testing.assert_allclose(model.predict_proba(fitted, then["x"]), then["proba"], atol=1e-6)
+        np.testing.assert_allclose(model.reliability(fitted, then["x"]), then["reliability"], atol=1e-6)
+
+
+@pytest.mark.parametrize("objective", ["tgce", "confusion"])
+def test_a_checkpoint_of_format_1_resumes(objective, tmp_path, monkeypatch):
+    """It was saved by this same call, before the last of the run's epochs."""
+    x, epochs = np.arange(-32, 32, dtype=np.float32)[:, None], []
+    votes = gcecore.Annotations.from_dense((x > [-3, 0, 3]).astype(int))
+    options = {"held_out": 0, "max_epochs": 400, "batch_size": 8, "trunk": model.MLP((8,)), "head_size": 2, "l2": 0.0}
+    options |= {"dropout": 0.0, "input_noise": 0.0, "checkpoint": tmp_path / "run"}
+    shutil.copy(Path(__file__).with_name(f"checkpoint-1-{objective}.npz"), tmp_path / "run")
+    with pytest.raises(ValueError, match="name that run's objective"):
+        model.fit(x, votes, **options)
+    monkeypatch.setattr(checkpoints.Checkpoints, "offer", lambda _, progress: epochs.append(len(progress.losses)))
+    assert (model.predict(model.fit(x, votes, objective=objective, **options), x) == (x[:, 0] > 0)).mean() > 0.9
+    assert epochs[0] > 200
 
 
 def test_a_failed_save_leaves_the_old_file(fitted, tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.stats import spearmanr
-from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import roc_auc_score
 
 import gcecore
@@ -14,6 +13,7 @@ from gcecore.model import step, training
 
 X, TRUTH = simulate.paper_line(1_000)
 VOTES = simulate.paper_votes(X[:, 0], TRUTH)
+OBJECTIVES = ["crowd", "tgce", "rcdnn", "confusion", "crowd-layer", "majority", "aggregate", "gold"]
 QUICK = {"held_out": 0, "max_epochs": 30, "trunk": model.MLP((32,)), "learning_rate": 0.02}
 
 
@@ -31,24 +31,44 @@ def test_defaults_find_the_classes_and_each_annotators_regions():
     state = np.random.get_state()[1].copy()  # noqa: NPY002
     fitted = model.fit(X, VOTES)
     assert accuracy(fitted) > 0.98
-    assert (fitted.settings.objective, len(fitted.reasons)) == ("tgce", 7)
+    assert (fitted.settings.objective, len(fitted.reasons)) == ("crowd", 2)
     is_right = simulate.paper_reliability(X[:, 0]) > 0.5
     assert roc_auc_score(is_right, model.reliability(fitted, X), average=None).min() > 0.95
     np.testing.assert_allclose(model.summarize_annotators(fitted, X, VOTES).accuracy, is_right.mean(0), atol=0.02)
     np.testing.assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
 
 
-@pytest.mark.parametrize("objective", ["tgce", "rcdnn", "confusion", "crowd-layer", "majority", "aggregate", "gold"])
+@pytest.mark.parametrize("objective", OBJECTIVES)
 def test_every_objective_learns(objective):
     gold = dict(enumerate(TRUTH)) if objective == "gold" else None
     assert accuracy(model.fit(X, VOTES, objective=objective, gold=gold, **QUICK)) > 0.8
 
 
-def test_two_classes_are_not_swapped_where_most_annotators_are_wrong():
-    x, truth = load_breast_cancer(return_X_y=True)
-    votes = simulate.paper_votes(simulate.paper_positions(x, truth), truth)
-    assert (gcecore.aggregate(votes, "majority").labels == truth).mean() < 0.75
-    assert accuracy(model.fit(x, votes, max_epochs=20), x, truth) > 0.95
+def test_one_annotator_who_misses_a_kind_of_item_is_outvoted():
+    x, unseen = np.random.default_rng(5).random((2, 1_500, 2))
+    is_rare, unseen_is_rare = (np.hypot(*(points - [0.3, 0.5]).T) < 0.17 for points in (x, unseen))
+    votes = np.repeat(((x[:, 0] > 0.7) | is_rare)[:, None], 5, axis=1).astype(int)
+    votes[is_rare, 4] = 0
+    fitted = model.fit(x, votes := Annotations.from_dense(votes))
+    assert model.predict(fitted, unseen)[unseen_is_rare].mean() > 0.6
+    accuracies = model.summarize_annotators(fitted, x, votes).accuracy
+    assert accuracies[4] < accuracies[:4].min()
+
+
+def test_q_sets_the_power_and_not_the_objective():
+    plain, robust = (model.fit(X, VOTES, q=q, **QUICK) for q in (None, 0.7))
+    assert plain.settings.objective == robust.settings.objective == "crowd"
+    assert abs(model.predict_proba(plain, X) - model.predict_proba(robust, X)).max() > 1e-2
+
+
+def test_an_annotator_who_swaps_two_classes_is_learned_and_not_ignored():
+    rng = np.random.default_rng(0)
+    votes = np.where(rng.random((1_000, 4)) < 0.8, TRUTH[:, None], rng.integers(0, 3, (1_000, 4)))
+    votes[:, 3] = np.array([1, 0, 2])[TRUTH]
+    fitted = model.fit(X, Annotations.from_dense(votes), **QUICK)
+    assert accuracy(fitted) > 0.95
+    by_class = [model.reliability(fitted, X[TRUTH == k])[:, 3].mean() for k in range(3)]
+    assert max(by_class[:2]) < 0.2 < 0.8 < by_class[2]
 
 
 def test_a_long_tail_of_annotators():

@@ -34,7 +34,7 @@ def evaluate(
     tensors, unfit = coerce(TORCH, plan, tensors), ""
     if is_transformed():
         unfit = "torch.func or forward-mode derivatives"
-    elif torch.is_grad_enabled() and any([x is not None and x.requires_grad for x in tensors[WEIGHTS : THRESHOLD + 1]]):
+    elif torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors[WEIGHTS : THRESHOLD + 1]):
         unfit = "gradients by weights, q or threshold"
     call = make_call(
         op, plan, tensors, reduction, backend, "cpu" if z.is_cpu else z.device.type, unfit, bool(is_sparse)

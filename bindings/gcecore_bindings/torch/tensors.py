@@ -32,7 +32,7 @@ TORCH = Framework(
 
 
 def types_of(signature: Signature, arguments: Sequence[object]) -> tuple[torch.dtype | None, ...]:
-    """Check that the arguments are ordinary tensors on one device. A single number need not be, and counts as float32."""
+    """Check that the arguments are ordinary tensors on one device. A plain number counts as float32."""
     dtypes: list[torch.dtype | None] = []
     device = None
     for declared, x in zip(signature.inputs, arguments, strict=True):

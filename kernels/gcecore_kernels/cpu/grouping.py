@@ -105,7 +105,7 @@ def first_group(groups: Groups, chunk: int, chunks: int) -> int:
 
 @inline
 def sum_group(groups: Groups, g: int, coefficients: Buffer, sources: Pointer, width: int, sums: Pointer) -> float:
-    """Sum coefficient * sources[item] over a group's votes, and return the sum of the coefficients. Absent ones are 1."""
+    """Sum coefficient * sources[item] over a group's votes, and return the coefficients' sum. Absent ones are 1."""
     zero(sums, width)
     total = 0.0
     for i in range(groups.starts[g], groups.starts[g + 1]):

@@ -7,7 +7,7 @@ from typing import Annotated, Generic, NamedTuple
 
 from numba import types
 
-from ..op import Input, Signature, T, inputs_of
+from ..op import Input, Maybe, Signature, T, inputs_of
 from .grouping import Groups, bytes_to_group, chunks_of, first_group, group, row_of, slot_at, sum_group
 from .layout import Layout, survey
 from .runtime.buffers import Buffer, allocate
@@ -21,15 +21,15 @@ from .runtime.vectors import prefetch_run
 AHEAD = 6  # rows between asking for one and updating it
 
 
-class Update(NamedTuple, Generic[T]):
+class Update(NamedTuple, Generic[T, Maybe]):
     """The kernel's buffers. They follow three integers: N, R and D."""
 
     sources: Annotated[T, Input("constants", ("N", "D"))]
     labels: Annotated[T, Input("codes", ("votes",))]
-    offsets: Annotated[T | None, Input("codes", ("N + 1",))]
+    offsets: Annotated[Maybe, Input("codes", ("N + 1",))]
     annotators: Annotated[T, Input("codes", ("votes",))]
-    coefficients: Annotated[T | None, Input("constants", ("votes",))]  # absent for 1
-    decays: Annotated[T | None, Input("constants", ("votes",))]
+    coefficients: Annotated[Maybe, Input("constants", ("votes",))]  # absent for 1
+    decays: Annotated[Maybe, Input("constants", ("votes",))]
     values: Annotated[T, Input("reals", ("R", "D"), "the table's values")]  # updated in place, as are the moments
     moments: Annotated[T, Input("constants", ("R", "2", "D"), "the table's moments")]
     settings: Annotated[T, Input("constants", ("4",))]  # the step size with its bias correction, β1, β2 and ε
@@ -54,7 +54,7 @@ def _adam(row: Pointer, moments: Pointer, gradient: Pointer, decay: float, setti
 
 @threaded
 def _run_chunk(
-    chunk: int, chunks: int, update: Update[Buffer], groups: Groups, width: int, real: Pointer, fault: Pointer
+    chunk: int, chunks: int, update: Update[Buffer, Buffer], groups: Groups, width: int, real: Pointer, fault: Pointer
 ) -> None:
     memory, gradient = allocate(width + LANES, real)
     if not memory:

@@ -99,7 +99,7 @@ def _run_head(
 ) -> Sequence[Array]:
     votes, features, at_once = job.votes, power_of_two(job.call.width, 64), power_of_two(job.votes.width, 8)
     items = min(max(job.tuning.values // (features * at_once), 1), 128)
-    arguments = *votes.arrays, *job.or_any(*reals), votes.items, votes.width
+    arguments: list[Array | int] = [*votes.arrays, *job.or_any(*reals), votes.items, votes.width]
     sizes = {"D": job.call.width, "ITEMS": items, "VOTES": at_once, "FEATURES": features}
     return job.start(
         kernel, count_programs(votes.items, items), arguments, *results, IS_CSR=votes.is_csr, **sizes, **flags

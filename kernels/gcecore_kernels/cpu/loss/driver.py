@@ -59,7 +59,7 @@ class Plan(NamedTuple):
 
 
 @inline
-def _settings(job: Job, batch: Batch[Buffer], votes: int, wants_gradient: bool, real: Pointer) -> Settings:
+def _settings(job: Job, batch: Batch[Buffer, Buffer], votes: int, wants_gradient: bool, real: Pointer) -> Settings:
     q, threshold = scalar(batch.q), scalar(batch.threshold) if batch.threshold.size else 1 / job.classes
     if 0 < q < (1e-20 if item_size(real) == 4 else 1e-100):  # the limit is exact by now, and 1 / q may overflow
         q = 0.0
@@ -94,8 +94,8 @@ def _reduce(job: Job, tile: Tile, first: int, items: int) -> float:
 def _chunk_runner(start_chunk: Function, run_tile: Function) -> Function:
     @threaded
     def run_chunk(
-        chunk: int, job: Job, batch: Batch[Buffer], d_class: Buffer, head: Head[Buffer] | None,
-        d_head: Head[Buffer] | None, state: State, settings: Settings, plan: Plan, real: Pointer,
+        chunk: int, job: Job, batch: Batch[Buffer, Buffer], d_class: Buffer, head: Head[Buffer, Buffer] | None,
+        d_head: Head[Buffer, Buffer] | None, state: State, settings: Settings, plan: Plan, real: Pointer,
     ) -> None:  # fmt: skip
         layout, classes = Layout(job.items, batch.labels.size, batch.offsets), job.classes
         first = first_item(layout, ITEM_COST + classes, plan.slot_cost, chunk, plan.chunks)
@@ -158,8 +158,8 @@ def _call_runner(passes: Passes) -> Function:
 
     @inline
     def run_call(
-        job: Job, batch: Batch[Buffer], d_batch: Batch[Buffer], tables: Tables, d_tables: Tables,
-        head: Head[Buffer] | None, d_head: Head[Buffer] | None, real: Pointer,
+        job: Job, batch: Batch[Buffer, Buffer], d_batch: Batch[Buffer, Buffer], tables: Tables, d_tables: Tables,
+        head: Head[Buffer, Buffer] | None, d_head: Head[Buffer, Buffer] | None, real: Pointer,
     ) -> int:  # fmt: skip
         layout, fault = Layout(job.items, batch.labels.size, batch.offsets), _fault()
         fault[0], votes, widest = survey(layout, batch.labels, job.classes, batch.annotators, job.annotators)
@@ -174,7 +174,7 @@ def _call_runner(passes: Passes) -> Function:
         if d_head is not None:
             has_rows = d_head.weight.size > 0 or d_head.bias.size > 0
             _will_write(d_head.hidden)
-        if head is not None or tables is not None:
+        if head is not None or tables is not None:  # noqa: SIM102  Numba prunes this test only if it stands alone
             if has_rows or job.touched.size or job.annotators * annotator_cost > used * GROUPING_COST:
                 if max(layout.slots, job.annotators) >= 1 << 31:
                     return Fault.SIZE.value

@@ -21,7 +21,7 @@ AHEAD = 12  # slots between asking for a row and using it: a large table lies in
 
 @outline
 def head_logits(
-    tile: Tile, part: Part, head: Head[Buffer], annotators: Buffer, first: int, width: int, has_extra: bool
+    tile: Tile, part: Part, head: Head[Buffer, Buffer], annotators: Buffer, first: int, width: int, has_extra: bool
 ) -> None:
     """Put the slots' logits in `staged_reliability`."""
     hidden, weight = tile_of(head.hidden, first * width, tile.exps), tile_of(head.weight, 0, tile.exps)
@@ -64,7 +64,7 @@ def _sum_rows(
     roster: Roster,
     hidden: Pointer,
     d_logits: Buffer,
-    d: Head[Buffer],
+    d: Head[Buffer, Buffer],
     width: int,
     fault: Pointer,
 ) -> None:
@@ -83,7 +83,7 @@ def _sum_rows(
 
 @inline
 def table_gradient(
-    roster: Roster, hidden: Pointer, d_logits: Buffer, d_head: Head[Buffer], width: int, fault: Pointer
+    roster: Roster, hidden: Pointer, d_logits: Buffer, d_head: Head[Buffer, Buffer], width: int, fault: Pointer
 ) -> None:
     """d_weight[r] is the sum of d_logits * hidden[n] over the annotator's votes, and d_bias[r] that of d_logits."""
     clear_idle_rows(roster, d_head.weight)

@@ -15,14 +15,14 @@ The vote pulls class k by u[k] = s^(q - 1) λ p[k] C[r, k, y], and
 
 from typing import Annotated, Generic, NamedTuple
 
-from ...op import Input, Op, T
+from ...op import Input, Maybe, Op, T
 from .reference import formula, gradients
 
 
-class Confusions(NamedTuple, Generic[T]):
+class Confusions(NamedTuple, Generic[T, Maybe]):
     """How a crowd confuses classes: the tables of `crowd_loss`. Any triple of these will do."""
 
-    shared: Annotated[T | None, Input("reals", ("K", "K"), "the confusions' shared")]  # by true class, then answer
+    shared: Annotated[Maybe, Input("reals", ("K", "K"), "the confusions' shared")]  # by true class, then answer
     bias: Annotated[T, Input("reals", ("R", "K"), "the confusions' bias")]  # a leaning toward each answer
     diagonal: Annotated[T, Input("reals", ("R", "K"), "the confusions' diagonal")]  # skill in each class
 

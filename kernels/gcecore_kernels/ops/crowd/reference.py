@@ -62,7 +62,7 @@ def formula(framework: Framework, votes: Votes, tables: Tables) -> Array:
     return vote_losses(framework, votes, *_log_confusions(framework, votes, tables))
 
 
-def gradients(votes: Votes, tables: Tables, scale: Array) -> tuple[Array | None, ...]:
+def gradients(votes: Votes, tables: Tables, scale: Array) -> tuple[np.ndarray | None, ...]:
     a, (size, classes), d_reliability = votes.reliability_logits, votes.log_softmax.shape, None
     places, log_confusions = _log_confusions(NUMPY, votes, tables)
     log_s, shares = _log_sum(NUMPY, _log_chances(NUMPY, votes, places, log_confusions))

@@ -32,11 +32,11 @@ def formula(framework: Framework, votes: Votes, _: None) -> Array:
     return where(from_g, g, c) + framework.sigmoid(where(from_g, -a, a)) * where(from_g, -g_less_c, g_less_c)
 
 
-def gradients(votes: Votes, _: None, scale: Array) -> tuple[Array, Array | None]:
+def gradients(votes: Votes, _: None, scale: Array) -> tuple[np.ndarray, np.ndarray | None]:
     a, (log_p, _g, _c, g_less_c), d_reliability = votes.reliability_logits, _terms(NUMPY, votes), None
     if a is not None:
         scale = scale * NUMPY.sigmoid(a)
-        d_reliability = scale * NUMPY.sigmoid(-a) * g_less_c
+        d_reliability = np.asarray(scale * NUMPY.sigmoid(-a) * g_less_c)
     d_log_p = np.zeros_like(votes.log_softmax)
     if size := len(d_log_p):
         items = np.arange(size)[:, None] if votes.items is None else votes.items

@@ -11,15 +11,15 @@ from ....cpu.loss.record import Job
 from ....cpu.loss.roster import Roster, clear_idle_rows
 from ....cpu.loss.tile import Part, Tile
 from ....cpu.loss.votes import Settings
-from ....cpu.runtime.buffers import Buffer, allocate
+from ....cpu.runtime.buffers import allocate
 from ....cpu.runtime.jit import inline
 from ....cpu.runtime.memory import Pointer, free, pointer
 from ....cpu.runtime.simd import LANES, row_width
 from ....cpu.runtime.vectors import zero
-from .. import CROWD, LINEAR_CROWD, Confusions
+from .. import CROWD, LINEAR_CROWD
 from .annotators import find_factors, whole_rows, write_gradients
-from .shared import Shared, expected_size, prepare_shared, shared_gradient, step_for
-from .state import Columns, Factors, Logits, affordable, sums_of
+from .shared import Shared, prepare_shared, shared_gradient, step_for
+from .state import Columns, Factors, Logits, Tables, affordable, sums_of
 from .votes import run_tile
 
 VOTES_A_SUM, MOST_TURNS = 512, 64
@@ -30,7 +30,7 @@ class State(NamedTuple):
     factors: Factors
     logits: Logits
     shared: Shared
-    d_tables: Confusions[Buffer]
+    d_tables: Tables
     chunks: int  # of items
     last_chunks: int  # of annotators, when their gradients are written
     expected: Pointer  # see `shared_gradient`
@@ -38,15 +38,14 @@ class State(NamedTuple):
 
 
 @inline
-def _costs(classes: int, tables: Confusions[Buffer]) -> tuple[int, int]:
+def _costs(classes: int, tables: Tables) -> tuple[int, int]:
     return 12 + classes // 2, 16 + 2 * classes + (classes * classes // 32 if tables.shared.size else 0)
 
 
 @inline
 def _begin(
-    job: Job, tables: Confusions[Buffer], d_tables: Confusions[Buffer], roster: Roster, slots: int, chunks: int,
-    real: Pointer,
-) -> tuple[State, int]:  # fmt: skip
+    job: Job, tables: Tables, d_tables: Tables, roster: Roster, slots: int, chunks: int, real: Pointer
+) -> tuple[State, int]:
     classes, width, is_given = job.classes, row_width(job.classes), tables.shared.size > 0
     step, size = step_for(width), whole_rows(roster.size) * width
     matrix_size = classes * step if is_given else 2 * step

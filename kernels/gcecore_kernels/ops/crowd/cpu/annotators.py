@@ -20,9 +20,8 @@ from ....cpu.runtime.simd import LANES, first_lanes, fma, full, load, load_row, 
 from ....cpu.runtime.threads import threaded
 from ....cpu.runtime.vecmath import exp
 from ....cpu.runtime.vectors import copy, prefetch_run, sum_copies, zero
-from .. import Confusions
 from .shared import Shared, expected_size, multiply, top_of
-from .state import LEAST_NORMALISER, Factors, sums_of
+from .state import LEAST_NORMALISER, Factors, Tables, sums_of
 
 BLOCK = 96  # annotators
 AHEAD = 8  # annotators between asking for a row and using it: a large table lies in main memory
@@ -40,7 +39,7 @@ def _first_place(roster: Roster, chunk: int, chunks: int) -> int:
 
 
 @inline
-def _read_rows(roster: Roster, tables: Confusions[Buffer], shared: Shared, factors: Factors, place: int) -> None:
+def _read_rows(roster: Roster, tables: Tables, shared: Shared, factors: Factors, place: int) -> None:
     """Put log b in `leaning`, with its largest entry at 0, and the logit of C[r, k, k] in `right`."""
     classes, width, real = shared.classes, shared.width, factors.right
     bias, diagonal = pointer(tables.bias.address, real), pointer(tables.diagonal.address, real)
@@ -58,9 +57,7 @@ def _read_rows(roster: Roster, tables: Confusions[Buffer], shared: Shared, facto
 
 
 @threaded
-def find_factors(
-    chunk: int, chunks: int, roster: Roster, tables: Confusions[Buffer], shared: Shared, factors: Factors
-) -> None:
+def find_factors(chunk: int, chunks: int, roster: Roster, tables: Tables, shared: Shared, factors: Factors) -> None:
     width, last = shared.width, _first_place(roster, chunk + 1, chunks)
     for first in range(_first_place(roster, chunk, chunks), last, BLOCK):
         rows = min(BLOCK, last - first)
@@ -90,7 +87,7 @@ def _write_rows(roster: Roster, rows: Pointer, width: int, first: int, count: in
 
 @threaded
 def write_gradients(
-    chunk: int, chunks: int, roster: Roster, d_tables: Confusions[Buffer], shared: Shared, factors: Factors,
+    chunk: int, chunks: int, roster: Roster, d_tables: Tables, shared: Shared, factors: Factors,
     copies: int, expected: Pointer, fault: Pointer,
 ) -> None:  # fmt: skip
     """Write d_bias and d_diagonal, and fill this chunk's copy of what `shared_gradient` expects."""

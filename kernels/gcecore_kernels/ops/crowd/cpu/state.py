@@ -13,6 +13,9 @@ from ....cpu.loss.roster import Roster
 from ....cpu.runtime.buffers import Buffer
 from ....cpu.runtime.jit import inline
 from ....cpu.runtime.memory import Pointer
+from .. import Confusions
+
+Tables = Confusions[Buffer, Buffer]
 
 # Below these, float32 has lost digits to underflow, and `exact.py` takes the vote. Real tables stay far above.
 LEAST_NORMALISER, LEAST_CHANCE = 1e-13, 1e-15
