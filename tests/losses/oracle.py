@@ -83,12 +83,12 @@ def expected(
     return loss.detach().numpy(), *(None if x is None else x.grad.numpy() for x in reals)
 
 
-def assert_close(results, answers, tolerance=1e-5):
-    """Each array's largest error is within the tolerance of its largest entry."""
+def assert_close(results, answers, tolerance=1e-5, least=0):
+    """Each array's largest error is within the tolerance of its largest entry, or of `least`."""
     for result, answer in zip(results, answers, strict=True):
         if answer is None:
             assert result is None
             continue
         assert result.shape == answer.shape
         error = np.abs(result.astype(np.float64) - answer).max(initial=0)
-        assert error <= tolerance * np.abs(answer).max(initial=0)
+        assert error <= tolerance * np.abs(answer).max(initial=least)

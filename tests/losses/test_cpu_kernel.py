@@ -43,7 +43,10 @@ def test_every_edge_of_a_tile(items, classes, most, padded, double):
 def test_every_edge_of_the_crowds_tiles(items, classes, most, annotators, shared, double):
     case = batch(items, classes, most, scale=1, dtype=np.float64 if double else np.float32) | {"reduction": "none"}
     case = with_confusions(case, annotators, shared=shared)
-    assert_close(run(**case), expected(**case), 1e-12 if double else 1e-5)
+    results, answers, tolerance = run(**case), expected(**case), 1e-12 if double else 1e-5
+    assert_close(results[:3], answers[:3], tolerance)
+    # A table of two numbers can cancel to nothing by chance, so it is held to the usual size of such a sum.
+    assert_close(results[3:], answers[3:], tolerance, least=np.sqrt(case["labels"].size) / 10 * (classes == 2))
 
 
 @pytest.mark.parametrize(("classes", "annotators"), [(2, 3), (2, 200_000), (3, 3), (40, 3_000)])

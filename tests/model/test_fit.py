@@ -67,7 +67,7 @@ def test_an_annotator_who_swaps_two_classes_is_learned_and_not_ignored():
     votes[:, 3] = np.array([1, 0, 2])[TRUTH]
     fitted = model.fit(X, Annotations.from_dense(votes), **QUICK)
     assert accuracy(fitted) > 0.95
-    by_class = [model.reliability(fitted, X[TRUTH == k])[:, 3].mean() for k in range(3)]
+    by_class = [model.reliability(fitted, X[k == TRUTH])[:, 3].mean() for k in range(3)]
     assert max(by_class[:2]) < 0.2 < 0.8 < by_class[2]
 
 

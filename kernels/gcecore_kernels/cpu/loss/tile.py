@@ -19,8 +19,9 @@ class Tile(NamedTuple):
     exps: Pointer  # exp(z - top), in blocks of columns or in rows padded to whole vectors
     columns: Pointer  # z in blocks, and later its gradient
     pulls: Pointer  # minus the pull on each class, laid out like `exps`
-    exp_rows: Pointer  # for a loss whose votes read a whole row: short rows of `exps`, padded to `row_width`
-    pull_rows: Pointer  # and of `pulls`
+    own_exps: Pointer  # for a loss whose votes read every class: blocks of `exps`, laid out anew
+    own_pulls: Pointer  # and of `pulls`
+    products: Pointer  # the terms of a run of votes' likelihoods
     staged_logits: Pointer  # "staged" arrays stand in for buffers of another type
     staged_d_class: Pointer
     # For each item
@@ -93,11 +94,11 @@ def lay_out(address: int, real: Pointer, classes: int, slots: int, width: int) -
     logit = items * padded(classes) + LANES * (LANES + 1)
     item, slot = padded(items) + 2 * LANES, padded(slots) + 2 * LANES
     a = pointer((address + CACHE_LINE - 1) & -CACHE_LINE, real)
-    b = a + 7 * logit
+    b = a + 8 * logit
     c = b + 7 * item
     d = c + 2 * LANES * item
     return Tile(
-        a, a + logit, a + 2 * logit, a + 3 * logit, a + 4 * logit, a + 5 * logit, a + 6 * logit,
+        a, a + logit, a + 2 * logit, a + 3 * logit, a + 4 * logit, a + 5 * logit, a + 6 * logit, a + 7 * logit,
         _codes(b), b + item, b + 2 * item, b + 3 * item, b + 4 * item, b + 5 * item, b + 6 * item,
         c, c + LANES * item,
         _codes(d), _codes(d + slot), d + 2 * slot, d + 3 * slot, d + 4 * slot, d + 5 * slot, d + 6 * slot, d + 7 * slot,

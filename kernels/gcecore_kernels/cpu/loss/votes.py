@@ -8,6 +8,8 @@ from ..runtime.simd import LANES, Vec, count, first_lanes, full, gather, load, p
 from ..runtime.vecmath import exp_and_expm1, sigmoids
 from .tile import Part, Tile
 
+STREAMS = 8
+
 
 class Settings(NamedTuple):
     q: float
@@ -62,15 +64,15 @@ def find_trust(tile: Tile, part: Part) -> None:
 
 
 def scoring(terms: Function) -> Function:
-    """The pass that fills `losses` and, for a gradient, `d_reliability` and both pulls, with their weights.
+    """The pass over a run of slots that fills `losses` and, for a gradient, `d_reliability` and both pulls.
 
     `terms(tile, at, λ, 1 - λ, settings)` gives those four for the slots from `at` on.
     """
 
     @outline
-    def score_votes(tile: Tile, part: Part, settings: Settings) -> None:
+    def score_votes(tile: Tile, part: Part, settings: Settings, first: int, end: int) -> None:
         zero = full(tile.losses, 0)
-        for at in range(0, part.slots, LANES):
+        for at in range(first, end, LANES):
             inside = first_lanes(part.slots - at)
             is_vote = load(part.labels + at, inside, -1) >= 0
             loss = d_reliability = pull = other_pull = zero
@@ -93,13 +95,8 @@ def scoring(terms: Function) -> Function:
                 store(tile.other_pull + at, other_pull)
                 if settings.has_reliability:
                     store(part.d_reliability + at, d_reliability, inside)
-        store(tile.pull + part.slots, zero)  # `far_apart` reads a little past the end
-        store(tile.other_pull + part.slots, zero)
 
     return score_votes
-
-
-STREAMS = 8
 
 
 @inline
@@ -111,6 +108,7 @@ def far_apart(slots: int) -> int:
 @inline
 def subtract_pulls(target: Pointer, index: Pointer, pull: Pointer, slots: int) -> None:
     stride = far_apart(slots)
+    store(pull + slots, full(pull, 0))  # the last stream reads a little past the end
     for first in range(stride):
         for stream in range(STREAMS):
             slot = first + stream * stride

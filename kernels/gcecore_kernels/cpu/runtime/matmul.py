@@ -48,7 +48,7 @@ def _block(lanes: int, vectors: int) -> Function:
     return add_block
 
 
-_wide, _single, _of_8, _of_4 = _block(LANES, VECTORS), _block(LANES, 1), _block(8, 1), _block(4, 1)
+_wide, (_single, _of_8, _of_4, _of_2) = _block(LANES, VECTORS), (_block(lanes, 1) for lanes in (LANES, 8, 4, 2))
 
 
 @outline
@@ -70,6 +70,8 @@ def add_product(
                     _single(factors, row_step, depth_step, part, b_step, count, target, out_step)
                 elif span == 8:
                     _of_8(factors, row_step, depth_step, part, b_step, count, target, out_step)
-                else:
+                elif span == 4:
                     _of_4(factors, row_step, depth_step, part, b_step, count, target, out_step)
+                else:
+                    _of_2(factors, row_step, depth_step, part, b_step, count, target, out_step)
             column += span

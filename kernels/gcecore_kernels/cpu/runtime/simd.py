@@ -51,7 +51,8 @@ def _pointee(pointer: Any, *_: Any) -> Vector:
 
 
 def _indices(values: Any) -> Any:
-    return ir.Constant(ir.VectorType(_I32, LANES), list(values))
+    values = list(values)
+    return ir.Constant(ir.VectorType(_I32, len(values)), values)
 
 
 def _operands(site: Site, values: Any, kind: Any = None) -> list[Any]:
@@ -245,25 +246,27 @@ def _part(lanes: int) -> tuple[Function, Function]:
 
     @primitive(types.void)
     def store_part(site: Site, pointer: Any, x: Any) -> Any:
-        first = site.builder.shuffle_vector(x, x, ir.Constant(ir.VectorType(_I32, lanes), list(range(lanes))))
+        first = shuffle(site, x, x, range(lanes))
         return site.builder.store(first, at(site, pointer, x.type), align=1)
 
     return load_part, store_part
 
 
-(_load_4, _store_4), (_load_8, _store_8) = _part(4), _part(8)
+(_load_2, _store_2), (_load_4, _store_4), (_load_8, _store_8) = map(_part, (2, 4, 8))
 
 
 @inline
 def row_width(size: int) -> int:
-    """What a row is padded to: 4, 8, or whole vectors."""
-    return 4 if size <= 4 else 8 if size <= 8 else (size + LANES - 1) & -LANES
+    """What a row is padded to: 2, 4, 8, or whole vectors."""
+    return 2 if size <= 2 else 4 if size <= 4 else 8 if size <= 8 else (size + LANES - 1) & -LANES
 
 
 @inline
 def load_row(pointer: Any, width: int) -> Vec:
     """A vector of a padded row. Lanes past a narrow one are 0."""
-    return load(pointer) if width >= LANES else _load_8(pointer) if width == 8 else _load_4(pointer)
+    if width >= LANES:
+        return load(pointer)
+    return _load_8(pointer) if width == 8 else _load_4(pointer) if width == 4 else _load_2(pointer)
 
 
 @inline
@@ -272,19 +275,22 @@ def store_row(pointer: Any, x: Vec, width: int) -> None:
         store(pointer, x)
     elif width == 8:
         _store_8(pointer, x)
-    else:
+    elif width == 4:
         _store_4(pointer, x)
+    else:
+        _store_2(pointer, x)
 
 
 @primitive(_pointee)
 def gather(site: Site, pointer: Any, index: Any) -> Any:
-    """`gather(pointer, index)`: pointer[index[lane]] in each lane, where `index` points to int32.
+    """`gather(pointer, index)`: pointer[index[lane]] in each lane, where `index` points to integers.
 
     Plain loads, since the gather instruction is slower on AMD and on Intel with current microcode.
     """
     builder, result = site.builder, ir.Constant(site.result, ir.Undefined)
+    size = site.signature.args[1].dtype.bitwidth // 8
     for lane in map(_I32, range(LANES)):
-        at = builder.load_atomic(builder.gep(index, [lane]), "unordered", 4)  # stays a scalar load
+        at = builder.load_atomic(builder.gep(index, [lane]), "unordered", size)  # stays a scalar load
         result = builder.insert_element(result, builder.load(builder.gep(pointer, [at])), lane)
     return result
 
@@ -294,7 +300,12 @@ def gather(site: Site, pointer: Any, index: Any) -> Any:
 
 @primitive(lambda x, _: x)
 def permute(site: Site, x: Any, index: Any) -> Any:
-    """x[index[lane]] in each lane. LLVM knows this pattern as one instruction."""
+    """x[index[lane]] in each lane.
+
+    LLVM knows the portable form as one instruction, but not when the index is the same all through a loop.
+    """
+    if "+avx2" in _FEATURES and x.type.element == ir.FloatType():
+        return site.call("llvm.x86.avx2.permps" if LANES == 8 else "llvm.x86.avx512.permvar.sf.512", x.type, x, index)
     builder, result = site.builder, ir.Constant(x.type, ir.Undefined)
     for lane in map(_I32, range(LANES)):
         result = builder.insert_element(result, builder.extract_element(x, builder.extract_element(index, lane)), lane)
@@ -314,6 +325,17 @@ def sums_of_other_lanes(site: Site, x: Any) -> Any:
         partner = shuffle(site, x, x, (lane ^ 1 << step for lane in range(LANES)))
         others, x = site.builder.fadd(others, partner), site.builder.fadd(x, partner)
     return others
+
+
+@primitive(lambda x, _: x)
+def running_sums(site: Site, x: Any, keys: Any) -> Any:
+    """In each lane, the sum up to it of the run of lanes that share its key."""
+    builder = site.builder
+    for step in (1 << power for power in range(LANES.bit_length() - 1)):
+        earlier = range(LANES - step, 2 * LANES - step)
+        is_same = builder.icmp_signed("==", keys, shuffle(site, _indices([-1] * LANES), keys, earlier))
+        x = builder.select(is_same, builder.fadd(x, shuffle(site, x, x, earlier)), x)
+    return x
 
 
 @primitive(types.int64)

@@ -22,7 +22,7 @@ from ...cpu.runtime.transpose import transpose
 from ...cpu.runtime.vecmath import exp
 from ...cpu.runtime.vectors import zero
 from ..crowd.cpu.state import Columns, Logits, affordable
-from ..crowd.cpu.votes import run_tile
+from ..crowd.cpu.tile import run_tile
 from . import CONFUSION, Matrices
 
 

@@ -61,7 +61,7 @@ def _class_gradient(tile: Tile, part: Part) -> None:
 @inline
 def _run_tile(tile: Tile, part: Part, settings: Settings, _state: int, _chunk: int) -> None:
     _gather_logits(tile, part)
-    _score_votes(tile, part, settings)
+    _score_votes(tile, part, settings, 0, part.slots)
     if settings.wants_gradient:
         _class_gradient(tile, part)
 

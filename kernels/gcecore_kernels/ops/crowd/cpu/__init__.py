@@ -1,6 +1,6 @@
 """The crowd loss on the CPU, in three stages: each annotator's factors, the votes, and the tables' gradients.
 
-Start at `state.py`. `votes.py` has the passes over a tile, and `annotators.py` and `shared.py` the other stages.
+Start at `state.py`. `tile.py` runs the passes over the votes, and `annotators.py` and `shared.py` the other stages.
 """
 
 from typing import NamedTuple
@@ -14,15 +14,15 @@ from ....cpu.loss.votes import Settings
 from ....cpu.runtime.buffers import allocate
 from ....cpu.runtime.jit import inline
 from ....cpu.runtime.memory import Pointer, free, pointer
-from ....cpu.runtime.simd import LANES, row_width
+from ....cpu.runtime.simd import row_width
 from ....cpu.runtime.vectors import zero
 from .. import CROWD, LINEAR_CROWD
 from .annotators import find_factors, whole_rows, write_gradients
 from .shared import Shared, prepare_shared, shared_gradient, step_for
 from .state import Columns, Factors, Logits, Tables, affordable, sums_of
-from .votes import run_tile
+from .tile import run_tile
 
-VOTES_A_SUM, MOST_TURNS = 512, 64
+VOTES_A_SUM, MOST_TURNS = 256, 64
 
 
 class State(NamedTuple):
@@ -32,8 +32,7 @@ class State(NamedTuple):
     shared: Shared
     d_tables: Tables
     chunks: int  # of items
-    last_chunks: int  # of annotators, when their gradients are written
-    expected: Pointer  # see `shared_gradient`
+    annotator_chunks: int
     memory: int
 
 
@@ -47,37 +46,28 @@ def _begin(
     job: Job, tables: Tables, d_tables: Tables, roster: Roster, slots: int, chunks: int, real: Pointer
 ) -> tuple[State, int]:
     classes, width, is_given = job.classes, row_width(job.classes), tables.shared.size > 0
-    step, size = step_for(width), whole_rows(roster.size) * width
-    matrix_size = classes * step if is_given else 2 * step
+    step, size = step_for(width), whole_rows(roster.size, width) * width
+    matrix_size = whole_rows(classes, width) * step if is_given else step
     sum_size = size if d_tables.shared.size or d_tables.bias.size or d_tables.diagonal.size else 0
-    pulls_size = matrix_size if d_tables.shared.size else 0
-    chunks = affordable(chunks, (slots + job.items) * max(width, LANES), 4 * sum_size + pulls_size)
-    turns = max(min(slots // (chunks * classes * VOTES_A_SUM), MOST_TURNS), 1)
+    pulls_size = classes * step if d_tables.shared.size else 0
+    chunks, turns = affordable(chunks, (slots + job.items) * (width + 4), 4 * sum_size + pulls_size), 1
+    while turns < MOST_TURNS and chunks * turns * classes * VOTES_A_SUM < slots:
+        turns *= 2
     # A chunk of annotators reads all of E, so it must have enough of them to make that worth while.
-    first_chunks = count_chunks(roster.size * _costs(classes, tables)[1], CHUNK_COST)
-    first_chunks = min(first_chunks, max(roster.size // 64, 2)) if is_given else first_chunks
-    last_chunks = affordable(first_chunks, 4 * size, pulls_size)
+    annotator_chunks = count_chunks(roster.size * (_costs(classes, tables)[1] + chunks * width // 2), CHUNK_COST)
+    annotator_chunks = min(annotator_chunks, max(roster.size // 64, 2)) if is_given else annotator_chunks
 
-    expected_all = last_chunks * (width + 1) * step if pulls_size else 0
-    memory, at = allocate(
-        step + 2 * matrix_size + 4 * size + chunks * (4 * sum_size + turns * pulls_size) + expected_all, real
-    )
-    by_class, by_answer, rows = (
-        at + step,
-        at + (step + matrix_size + (0 if is_given else step)),
-        at + (step + 2 * matrix_size),
-    )
-    pulls = rows + (4 * size + chunks * 4 * sum_size)
-    shared = Shared(is_given, classes, width, step, by_class, by_answer, at)
-    factors = Factors(rows, rows + size, rows + 2 * size, rows + 3 * size, rows + 4 * size, sum_size)
-    columns = Columns(roster, width, by_answer, 0, step if is_given else -1, pulls, pulls_size, turns)
-    logits, expected = Logits(tables.shared, 0, tables.bias, tables.diagonal), pulls + chunks * turns * pulls_size
+    memory, level = allocate(step + 2 * matrix_size + 4 * size + chunks * (4 * sum_size + turns * pulls_size), real)
+    by_class, by_answer, rows = level + step, level + (step + matrix_size), level + (step + 2 * matrix_size)
+    by_class, row_step = (by_class, step) if is_given else (by_answer, -1)  # see `prepare_shared`
+    shared = Shared(is_given, classes, width, step, by_class, by_answer, level)
+    factors = Factors(by_class, row_step, rows, rows + size, rows + 3 * size, rows + 4 * size, sum_size)
+    columns = Columns(roster, width, by_answer, 0, row_step, sums_of(factors, chunks).against, pulls_size, turns)
     if memory:
         prepare_shared(shared, pointer(tables.shared.address, real))
-        find_factors(first_chunks, first_chunks, roster, tables, shared, factors)
-    return State(
-        columns, factors, logits, shared, d_tables, chunks, last_chunks, expected, memory
-    ), chunks if memory else 0
+        find_factors(annotator_chunks, annotator_chunks, roster, tables, shared, factors)
+    logits = Logits(tables.shared, 0, tables.bias, tables.diagonal)
+    return State(columns, factors, logits, shared, d_tables, chunks, annotator_chunks, memory), chunks if memory else 0
 
 
 @inline
@@ -94,14 +84,14 @@ def _run_tile(tile: Tile, part: Part, settings: Settings, state: State, chunk: i
 
 @inline
 def _finish(state: State, fault: Pointer) -> None:
-    columns, factors, _, shared, d_tables, copies, chunks, expected, memory = state
+    columns, factors, _, shared, d_tables, copies, chunks, memory = state
     clear_idle_rows(columns.roster, d_tables.bias)
     clear_idle_rows(columns.roster, d_tables.diagonal)
-    if (factors.size or columns.size) and not fault[0]:
-        write_gradients(chunks, chunks, columns.roster, d_tables, shared, factors, copies, expected, fault)
+    if factors.size and not fault[0]:
+        write_gradients(chunks, chunks, columns.roster, d_tables, shared, factors, copies)
     if d_tables.shared.size and not fault[0]:
-        out = pointer(d_tables.shared.address, expected)
-        shared_gradient(shared, columns, copies * columns.turns, expected, chunks, out)
+        out = pointer(d_tables.shared.address, shared.level)
+        shared_gradient(shared, columns, factors, copies * columns.turns, out)
     free(memory)
 
 

@@ -11,16 +11,16 @@ So Z, d_bias and d_shared are one matrix product each, which a block of annotato
 import math
 
 from ....cpu.loss.roster import Roster, gradient_row_at, row_at
-from ....cpu.runtime.buffers import Buffer, allocate
+from ....cpu.runtime.buffers import Buffer
 from ....cpu.runtime.jit import inline
-from ....cpu.runtime.kernel import Fault
-from ....cpu.runtime.matmul import ROWS, add_product
-from ....cpu.runtime.memory import Pointer, free, pointer
-from ....cpu.runtime.simd import LANES, first_lanes, fma, full, load, load_row, store, store_row, where
+from ....cpu.runtime.matmul import ROWS
+from ....cpu.runtime.memory import Pointer, pointer
+from ....cpu.runtime.simd import LANES, first_lanes, fma, load, store, store_row, where
 from ....cpu.runtime.threads import threaded
+from ....cpu.runtime.transpose import load_pairs, store_pairs
 from ....cpu.runtime.vecmath import exp
-from ....cpu.runtime.vectors import copy, prefetch_run, sum_copies, zero
-from .shared import Shared, expected_size, multiply, top_of
+from ....cpu.runtime.vectors import copy, prefetch_run, sum_copies
+from .shared import Shared, multiply, top_of
 from .state import LEAST_NORMALISER, Factors, Tables, sums_of
 
 BLOCK = 96  # annotators
@@ -29,20 +29,22 @@ MOST_LOG_ODDS = 80  # past this an annotator is never wrong, to any precision th
 
 
 @inline
-def whole_rows(annotators: int) -> int:
-    return (annotators + ROWS - 1) // ROWS * ROWS
+def whole_rows(annotators: int, width: int) -> int:
+    """Enough for whole blocks of a product, and for whole vectors however narrow the rows are."""
+    unit = max(ROWS, LANES // width)
+    return (annotators + unit - 1) // unit * unit
 
 
 @inline
-def _first_place(roster: Roster, chunk: int, chunks: int) -> int:
-    return whole_rows(roster.size * chunk // chunks)
+def _first_place(roster: Roster, width: int, chunk: int, chunks: int) -> int:
+    return whole_rows(roster.size * chunk // chunks, width)
 
 
 @inline
-def _read_rows(roster: Roster, tables: Tables, shared: Shared, factors: Factors, place: int) -> None:
-    """Put log b in `leaning`, with its largest entry at 0, and the logit of C[r, k, k] in `right`."""
-    classes, width, real = shared.classes, shared.width, factors.right
-    bias, diagonal = pointer(tables.bias.address, real), pointer(tables.diagonal.address, real)
+def _read_rows(roster: Roster, tables: Tables, shared: Shared, place: int, leaning: Pointer, own: Pointer) -> None:
+    """Write log b, with its largest entry at 0, and the logit of C[r, k, k]."""
+    classes, width = shared.classes, shared.width
+    bias, diagonal = pointer(tables.bias.address, own), pointer(tables.diagonal.address, own)
     if place + AHEAD < roster.size and not roster.is_everyone:
         prefetch_run(bias + row_at(roster, place + AHEAD) * classes, min(classes, 4 * LANES))
         prefetch_run(diagonal + row_at(roster, place + AHEAD) * classes, min(classes, 4 * LANES))
@@ -52,30 +54,31 @@ def _read_rows(roster: Roster, tables: Tables, shared: Shared, factors: Factors,
         inside = first_lanes(classes - k)
         log_leaning = load(bias + (start + k), inside, -math.inf) - top
         logit = log_leaning + (load(diagonal + (start + k), inside, 0) + load(shared.level + k))
-        store_row(factors.leaning + (place * width + k), log_leaning, width)
-        store_row(factors.right + (place * width + k), where(inside, logit, 0), width)
+        store_row(leaning + k, log_leaning, width)
+        store_row(own + k, where(inside, logit, 0), width)
 
 
 @threaded
 def find_factors(chunk: int, chunks: int, roster: Roster, tables: Tables, shared: Shared, factors: Factors) -> None:
-    width, last = shared.width, _first_place(roster, chunk + 1, chunks)
-    for first in range(_first_place(roster, chunk, chunks), last, BLOCK):
+    """A block's b and logits are worked out in the space of its `inverse` and of the second half of its `pairs`."""
+    width, last = shared.width, _first_place(roster, shared.width, chunk + 1, chunks)
+    for first in range(_first_place(roster, width, chunk, chunks), last, BLOCK):
         rows = min(BLOCK, last - first)
-        start, end = first * width, (first + rows) * width
-        for place in range(first, first + rows):
-            _read_rows(roster, tables, shared, factors, place)
-        for at in range(start, end, LANES):
-            store(factors.leaning + at, exp(load(factors.leaning + at)))
-        multiply(shared, factors.leaning + start, shared.by_answer, factors.wrong + start, rows)
-        for at in range(start, end, LANES):
-            logit, leaning = load(factors.right + at), load(factors.leaning + at)
-            right, wrong = exp(where(logit > MOST_LOG_ODDS, MOST_LOG_ODDS, logit)), load(factors.wrong + at)
+        start, size = first * width, rows * width
+        inverses, wrongs, pairs = factors.inverse + start, factors.wrong + start, factors.pairs + 2 * start
+        for i in range(rows):
+            _read_rows(roster, tables, shared, first + i, inverses + i * width, pairs + (size + i * width))
+        for at in range(0, size, LANES):
+            store(inverses + at, exp(load(inverses + at)))
+        multiply(shared, inverses, shared.by_answer, wrongs, rows)
+        for at in range(0, size, LANES):
+            logit, leaning = load(pairs + (size + at)), load(inverses + at)
+            right, wrong = exp(where(logit > MOST_LOG_ODDS, MOST_LOG_ODDS, logit)), load(wrongs + at)
             in_range, inverse = right + wrong > LEAST_NORMALISER, 1 / (right + wrong)
             # Only `inverse` carries a NaN, so that an annotator with no pulls gets no gradient.
-            store(factors.inverse + at, where(in_range, inverse, math.nan))
-            store(factors.right + at, where(in_range, right * inverse, 0))
-            store(factors.wrong + at, where(in_range, wrong * inverse, 0))
-            store(factors.leaning + at, where(leaning == leaning, leaning, 0))
+            store(inverses + at, where(in_range, inverse, math.nan))
+            store(wrongs + at, where(in_range, wrong * inverse, 0))
+            store_pairs(pairs + 2 * at, where(leaning == leaning, leaning, 0), where(in_range, right * inverse, 0))
 
 
 @inline
@@ -87,47 +90,28 @@ def _write_rows(roster: Roster, rows: Pointer, width: int, first: int, count: in
 
 @threaded
 def write_gradients(
-    chunk: int, chunks: int, roster: Roster, d_tables: Tables, shared: Shared, factors: Factors,
-    copies: int, expected: Pointer, fault: Pointer,
-) -> None:  # fmt: skip
-    """Write d_bias and d_diagonal, and fill this chunk's copy of what `shared_gradient` expects."""
-    width, last, sums = shared.width, _first_place(roster, chunk + 1, chunks), sums_of(factors, 0)
-    memory, spread = allocate(min(BLOCK, whole_rows(roster.size)) * width, factors.right)
-    if not memory:
-        fault[0] = Fault.MEMORY.value
-        return
-    expected = expected + chunk * expected_size(shared)
-    diagonal = expected + width * shared.step
-    zero(expected, expected_size(shared) if d_tables.shared.size else 0)
-    for first in range(_first_place(roster, chunk, chunks), last, BLOCK):
+    chunk: int, chunks: int, roster: Roster, d_tables: Tables, shared: Shared, factors: Factors, copies: int
+) -> None:
+    """Write d_bias and d_diagonal. The first copy of the sums is left with V in `against`, and with d_diagonal."""
+    width, last, sums = shared.width, _first_place(roster, shared.width, chunk + 1, chunks), sums_of(factors, 0)
+    for first in range(_first_place(roster, width, chunk, chunks), last, BLOCK):
         rows = min(BLOCK, last - first)
         start, size = first * width, rows * width
-        for part in range(4):
-            sum_copies(factors.sums + (part * factors.size + start), 4 * factors.size, copies, size)
-        for at in range(start, start + size, LANES):
-            against, towards = load(sums.against + at), load(sums.towards + at)
-            d_diagonal = fma(against, load(factors.right + at), -towards * load(factors.wrong + at))
-            store(sums.d_bias + at, load(sums.d_bias + at) + d_diagonal)
-            store(sums.d_diagonal + at, load(sums.d_diagonal + at) + d_diagonal)
-            pulls = against + towards
-            store(sums.against + at, where(pulls == 0, 0, pulls * load(factors.inverse + at)))  # V
-        _write_rows(roster, sums.d_diagonal + start, width, first, rows, d_tables.diagonal, shared.classes)
+        shares, pairs, d_diagonal = sums.against + start, sums.pairs + 2 * start, sums.d_diagonal + start
+        d_bias, spread = factors.wrong + start, factors.inverse + start  # which are no longer needed
+        for part, length in ((shares, size), (pairs, 2 * size), (d_diagonal, size)):
+            sum_copies(part, 4 * factors.size, copies, length)
+        for at in range(0, size, LANES):
+            (_, right), (towards, rest) = load_pairs(factors.pairs + 2 * (start + at)), load_pairs(pairs + 2 * at)
+            against = load(shares + at)
+            pulls, d_own = against + towards, fma(against, right, -towards * load(factors.wrong + (start + at)))
+            store(d_bias + at, rest + d_own)
+            store(d_diagonal + at, load(d_diagonal + at) + d_own)
+            store(shares + at, where(pulls == 0, 0, pulls * load(factors.inverse + (start + at))))
+        _write_rows(roster, d_diagonal, width, first, rows, d_tables.diagonal, shared.classes)
         if d_tables.bias.size:
-            multiply(shared, sums.against + start, shared.by_class, spread, rows)
-            for i in range(0, size, LANES):
-                store(
-                    spread + i,
-                    fma(load(spread + i), load(factors.leaning + (start + i)), load(sums.d_bias + (start + i))),
-                )
-            _write_rows(roster, spread, width, first, rows, d_tables.bias, shared.classes)
-        if d_tables.shared.size:
-            add_product(
-                factors.leaning + start, 1, width, sums.against + start, width, expected, shared.step,
-                shared.classes, rows, width,
-            )  # fmt: skip
-            for k in range(0, width, LANES):
-                column = full(spread, 0)
-                for at in range(start + k, start + size, width):
-                    column += load_row(sums.d_diagonal + at, width)
-                store(diagonal + k, load(diagonal + k) + column)
-    free(memory)
+            multiply(shared, shares, shared.by_class, spread, rows)
+            for at in range(0, size, LANES):
+                leaning, _ = load_pairs(factors.pairs + 2 * (start + at))
+                store(d_bias + at, fma(load(spread + at), leaning, load(d_bias + at)))
+            _write_rows(roster, d_bias, width, first, rows, d_tables.bias, shared.classes)

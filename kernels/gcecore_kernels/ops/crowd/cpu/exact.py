@@ -60,10 +60,13 @@ def _log_add(a: float, b: float) -> float:
 
 @outline
 def redo_vote(
-    tile: Tile, part: Part, settings: Settings, slot: int, place: int, pull_row: Pointer,
+    tile: Tile, part: Part, settings: Settings, slot: int, place: int, pulls: Pointer, step: int,
     columns: Columns, factors: Factors | None, logits: Logits, chunk: int,
 ) -> None:  # fmt: skip
-    """Write a vote's loss and `d_reliability`, and add its pulls and its terms of the tables' gradients."""
+    """Write a vote's loss and `d_reliability`, and add its terms of the tables' gradients.
+
+    Its item's `pulls` lie a `step` apart.
+    """
     item, label, classes, real = tile.item[slot], part.labels[slot], part.classes, tile.exps
     row, z = row_at(columns.roster, place), part.z + item * classes
     offset, log_likelihood = np.float64(tile.top[item]) + np.float64(tile.log_sum[item]), -math.inf
@@ -95,7 +98,7 @@ def redo_vote(
         share = math.exp(z[k] - offset + log_confusion + log_trust - log_chance)
         if share < NEGLIGIBLE:
             continue
-        pull_row[k] -= pull * share
+        pulls[k * step] -= pull * share
         for j in range(classes):
             log_confusion = _logit(logits, row, k, j, classes, real) - log_normaliser
             d_logit = pull * share * (math.expm1(log_confusion) if j == label else math.exp(log_confusion))
@@ -103,5 +106,5 @@ def redo_vote(
                 column_pulls[j * columns.answer_step + k] -= d_logit
             if factors is not None and factors.size:
                 sums = sums_of(factors, chunk)
-                sums.d_bias[place * columns.width + j] += d_logit
+                sums.pairs[2 * (place * columns.width + j) + 1] += d_logit
                 sums.d_diagonal[place * columns.width + j] += d_logit if j == k else 0

@@ -24,9 +24,11 @@ from ....cpu.runtime.threads import threaded
 from ....cpu.runtime.transpose import transpose
 from ....cpu.runtime.vecmath import exp
 from ....cpu.runtime.vectors import sum_copies, zero
-from .state import Columns
+from .state import Columns, Factors, sums_of
 
 CHUNK_COST = 1 << 14  # entries
+ANNOTATORS_A_SUM = 4096  # a longer one would lose digits
+STRIP = 48  # rows at the least, of a chunk of a large matrix
 
 
 class Shared(NamedTuple):
@@ -58,37 +60,36 @@ def top_of(row: Pointer, size: int) -> float:
 @inline
 def _strip(shared: Shared, chunk: int, chunks: int) -> int:
     """The first row of a chunk. They come `LANES` at a time, to be transposed together."""
-    return (shared.classes + LANES - 1) // LANES * chunk // chunks * LANES
+    return min((shared.classes + LANES - 1) // LANES * chunk // chunks * LANES, shared.classes)
 
 
 @inline
-def _count_strips(shared: Shared) -> int:
-    return min(count_chunks(shared.classes * shared.width, CHUNK_COST), (shared.classes + LANES - 1) // LANES)
+def _count_strips(shared: Shared, depth: int) -> int:
+    """Where each entry also takes a sum of this many products."""
+    chunks = count_chunks(shared.classes * shared.width * (1 + depth // LANES), CHUNK_COST)
+    return min(chunks, max(shared.classes // STRIP & -2, 1 + (shared.classes > LANES)))
 
 
 @threaded
 def _exponentiate(chunk: int, chunks: int, shared: Shared, logits: Pointer) -> None:
     classes, step = shared.classes, shared.step
-    for first in range(_strip(shared, chunk, chunks), _strip(shared, chunk + 1, chunks), LANES):
-        for k in range(first, min(first + LANES, classes)):
-            row, exps = logits + k * classes, shared.by_class + k * step
-            top = top_of(row, classes)
-            for y in range(0, shared.width, LANES):
-                store(exps + y, exp(load(row + y, first_lanes(classes - y), -math.inf) - top))
-            shared.level[k], exps[k] = row[k] - top, 0
-        if first + LANES > classes:
-            for y in range(classes):
-                store(shared.by_answer + (y * step + first), full(logits, 0))
-        transpose(
-            shared.by_class + first * step, step, shared.by_answer + first, step, min(LANES, classes - first), classes
-        )
+    first, end = _strip(shared, chunk, chunks), _strip(shared, chunk + 1, chunks)
+    for k in range(first, end):
+        row, exps = logits + k * classes, shared.by_class + k * step
+        top = top_of(row, classes)
+        for y in range(0, shared.width, LANES):
+            store(exps + y, exp(load(row + y, first_lanes(classes - y), -math.inf) - top))
+        shared.level[k], exps[k] = row[k] - top, 0
+    for y in range(classes if end % LANES else 0):  # the padding
+        store(shared.by_answer + (y * step + (end & -LANES)), full(logits, 0))
+    transpose(shared.by_class + first * step, step, shared.by_answer + first, step, end - first, classes)
 
 
 @outline
 def prepare_shared(shared: Shared, logits: Pointer) -> None:
     zero(shared.level, shared.width)
     if shared.is_given:
-        chunks = _count_strips(shared)
+        chunks = _count_strips(shared, 0)
         _exponentiate(chunks, chunks, shared, logits)
     else:  # every column is then a window on one run of ones with a 0 in the middle
         for k in range(-shared.width, shared.width):
@@ -116,34 +117,43 @@ def multiply(shared: Shared, x: Pointer, matrix: Pointer, out: Pointer, rows: in
 
 @threaded
 def _write_gradient(
-    chunk: int, chunks: int, shared: Shared, columns: Columns, copies: int, expected: Pointer, expected_copies: int,
-    expected_size: int, out: Pointer,
-) -> None:  # fmt: skip
-    classes, step = shared.classes, shared.step
-    for first in range(_strip(shared, chunk, chunks), _strip(shared, chunk + 1, chunks), LANES):
-        rows, start = min(LANES, classes - first), first * step
-        for at in range(start, start + rows * step, step):
-            sum_copies(columns.pulls + at, columns.size, copies, shared.width)
-            sum_copies(expected + at, expected_size, expected_copies, shared.width)
-            for k in range(at, at + shared.width, LANES):
-                store(expected + k, fma(load(shared.by_answer + k), load(expected + k), -load(columns.pulls + k)))
-        transpose(expected + start, step, out + first, classes, rows, classes)
+    chunk: int, chunks: int, shared: Shared, columns: Columns, factors: Factors, copies: int, out: Pointer
+) -> None:
+    """Off the diagonal: the pulls that the matrices expect, E[k, y] Σ_r b[r, y] V[r, k], less those that came.
 
-
-@inline
-def expected_size(shared: Shared) -> int:
-    """Of one copy of the sums over annotators: b[r, y] V[r, k] by y and k, and then a row for d_diagonal[r, k]."""
-    return (shared.width + 1) * shared.step
+    It is worked out in the space of `by_class` and of the pulls.
+    """
+    classes, width, step, shares = shared.classes, shared.width, shared.step, sums_of(factors, 0).against
+    first, end = _strip(shared, chunk, chunks), _strip(shared, chunk + 1, chunks)
+    start, size = first * step, (end - first) * step
+    expected, exps, gradient = shared.by_class + start, shared.by_answer + start, columns.pulls + start
+    sum_copies(gradient, columns.size, copies, size)
+    for place in range(0, max(columns.roster.size, 1), ANNOTATORS_A_SUM):
+        leanings, depth = (
+            factors.pairs + 2 * (place * width + first),
+            min(ANNOTATORS_A_SUM, columns.roster.size - place),
+        )
+        zero(expected, size)
+        add_product(leanings, 2, 2 * width, shares + place * width, width, expected, step, end - first, depth, width)
+        for row in range(0, size, step):
+            for at in range(row, row + width, LANES):
+                so_far = load(gradient + at) if place else -load(gradient + at)
+                store(gradient + at, fma(load(exps + at), load(expected + at), so_far))
+    transpose(gradient, step, out + first, classes, end - first, classes)
 
 
 @outline
-def shared_gradient(
-    shared: Shared, columns: Columns, copies: int, expected: Pointer, expected_copies: int, out: Pointer
-) -> None:
-    """Off the diagonal, the pulls that the matrices expect less those that came. On it, the sum of d_diagonal."""
-    chunks, size = _count_strips(shared), expected_size(shared)
-    _write_gradient(chunks, chunks, shared, columns, copies, expected, expected_copies, size, out)
-    diagonal = expected + shared.width * shared.step
-    sum_copies(diagonal, size, expected_copies, shared.width)
+def shared_gradient(shared: Shared, columns: Columns, factors: Factors, copies: int, out: Pointer) -> None:
+    """After `write_gradients`. Its diagonal is the sum of d_diagonal."""
+    chunks, width, d_diagonal = _count_strips(shared, columns.roster.size), shared.width, sums_of(factors, 0).d_diagonal
+    _write_gradient(chunks, chunks, shared, columns, factors, copies, out)
+    rows = columns.roster.size
+    while rows > 1:  # by halves, which keeps the rounding errors small
+        half, rows = rows // 2, (rows + 1) // 2
+        for at in range(0, half * width, LANES):
+            later = load(d_diagonal + (rows * width + at), first_lanes(half * width - at), 0)
+            store(d_diagonal + at, load(d_diagonal + at) + later)
     for k in range(shared.classes):
-        out[k * (shared.classes + 1)] = diagonal[k]
+        out[k * (shared.classes + 1)] = d_diagonal[k] if rows else 0
+    if shared.classes == 2:  # a row sums to 0, which spares the difference of two long sums
+        out[1], out[2] = -out[0], -out[3]

@@ -31,15 +31,16 @@ class Columns(NamedTuple):
     answer_step: int
     pulls: Pointer  # the sums of the votes' pulls, laid out alike
     size: int  # of a copy of those, or 0 if nobody needs them
-    turns: int  # a chunk's tiles take turns at this many copies, which keeps float32 sums short
+    turns: int  # a power of two. A chunk's votes take turns at this many copies, which keeps float32 sums short
 
 
 class Factors(NamedTuple):
     """A row of `width` numbers for each annotator."""
 
+    by_class: Pointer  # E[k, :] with 0 at k: these rows alone are by class
+    class_step: int
     inverse: Pointer  # 1 / Z, or NaN where that is out of range
-    leaning: Pointer  # b
-    right: Pointer  # C[r, k, k]
+    pairs: Pointer  # b[r, k] and C[r, k, k] side by side, since a vote for k reads both
     wrong: Pointer  # 1 - C[r, k, k], to full relative precision
     sums: Pointer
     size: int  # of one of the `Sums`, or 0 if nobody needs them
@@ -49,9 +50,8 @@ class Sums(NamedTuple):
     """Over each annotator's votes. Agreement and disagreement are kept apart, so that they never cancel."""
 
     against: Pointer  # the pulls on each class, of votes for another
-    towards: Pointer  # and of votes for it
-    d_bias: Pointer  # terms of the gradients that need no more work
-    d_diagonal: Pointer
+    pairs: Pointer  # those of votes for it, each beside the terms of d_bias that need no more work
+    d_diagonal: Pointer  # and such terms of this
 
 
 class Logits(NamedTuple):
@@ -66,12 +66,12 @@ class Logits(NamedTuple):
 @inline
 def sums_of(factors: Factors, chunk: int) -> Sums:
     first = factors.sums + 4 * chunk * factors.size
-    return Sums(first, first + factors.size, first + 2 * factors.size, first + 3 * factors.size)
+    return Sums(first, first + factors.size, first + 3 * factors.size)
 
 
 @inline
 def pulls_of(columns: Columns, chunk: int, first_slot: int) -> Pointer:
-    return columns.pulls + (chunk * columns.turns + (first_slot >> 10) % columns.turns) * columns.size
+    return columns.pulls + (chunk * columns.turns + (first_slot >> 10 & columns.turns - 1)) * columns.size
 
 
 @inline
