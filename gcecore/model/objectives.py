@@ -18,6 +18,7 @@ from ..losses.for_jax import confusion_loss
 from .batches import Batch
 
 START_ODDS = 3.0  # that an annotator who attends is right, before any training
+SHARED_SPEED = 3  # every vote bears on the shared matrix, so it can learn this much faster than one annotator's row
 MAX_SHARED_CLASSES = 256  # past this the crowd loss goes without its K x K matrix
 
 MatrixLoss = Callable[[jax.Array, jax.Array, jax.Array, Batch], jax.Array]  # (class logits, shared, rows, batch)
@@ -35,7 +36,7 @@ def has_shared(objective: str, classes: int) -> bool:
 def confusions_of(shared: A | None, rows: A) -> Confusions[A]:
     classes = rows.shape[1] // 2
     bias, diagonal = rows[:, :classes], rows[:, classes:] + math.log(START_ODDS * (classes - 1))
-    return Confusions(shared, cast(A, bias), cast(A, diagonal))
+    return Confusions(None if shared is None else cast(A, shared * SHARED_SPEED), cast(A, bias), cast(A, diagonal))
 
 
 def _confusion(class_logits: jax.Array, shared: jax.Array, rows: jax.Array, batch: Batch) -> jax.Array:

@@ -16,6 +16,7 @@ import numpy as np
 from gcecore_kernels.cpu.runtime.threads import get_num_threads
 
 from .settings import Settings
+from .step import MOST_NOISE
 from .training import Task, begin, is_clearly_below, stopping_epoch, train
 
 Q_GRID = (0.5, 0.75, 0.1, 0.4, 0.3, 0.2, 0.001)  # the paper's. The first three span it
@@ -43,7 +44,7 @@ class Trial(NamedTuple):
 
 def smooth(items: int, spacing: float) -> dict[str, float]:
     """Regularisation that suits how sparse the data is: noise nearly bridges the gaps between items."""
-    noise = round(min(0.75 * spacing, 0.5), 2)
+    noise = round(min(0.75 * spacing, MOST_NOISE), 2)
     return {"dropout": round(0.1 + 0.4 * noise, 2), "input_noise": noise, "l2": min(2e-3, 2 / items)}
 
 

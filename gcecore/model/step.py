@@ -18,6 +18,7 @@ CROWD_SPEED = 5  # what describes annotators learns this much faster than the ne
 # For this share of the steps, the crowd loss takes every vote at its word as well, and λ stays as it starts.
 # Otherwise λ learns to ignore whoever disagrees with a half-trained network, which then never finds a rare kind.
 WARM_UP = 0.25
+MOST_NOISE = 0.5  # that `fit` chooses
 _ADAM = optax.scale_by_adam()
 
 
@@ -61,13 +62,16 @@ def start(
     return _at_rest(_init(key, trunk, shape, classes, head_size), annotators, kind)
 
 
-def _is_warming_up(state: State, knobs: Knobs, kind: str) -> jax.Array:
+def is_warming_up(state: State, knobs: Knobs, kind: str) -> jax.Array:
     return (kind == "crowd") & (state.step < WARM_UP * knobs.total_steps)
 
 
 def _loss(params: Params, tap: Any, rows: Any, state: State, batch: Batch, knobs: Knobs, trunk: Any, kind: str) -> Any:
     """`tap` is 0. It is added to the reliability logits so that its gradient is theirs."""
-    x = noise.jitter(batch.features, batch.seed, knobs.input_noise)
+    x = batch.features
+    if kind == "crowd":  # items that lie far apart get both kinds of noise in full, and close ones neither
+        x = noise.blend(x, batch.seed, jnp.minimum(knobs.input_noise / MOST_NOISE, 1))
+    x = noise.jitter(x, batch.seed, knobs.input_noise)
     outputs = network.apply(params, trunk, x, noise.dropout(batch.seed, knobs.dropout))
     z, table, loss = outputs.class_logits, state.table.values, jnp.float32(0)
     if batch.targets is not None:
@@ -80,7 +84,7 @@ def _loss(params: Params, tap: Any, rows: Any, state: State, batch: Batch, knobs
     if kind == "crowd":
         head, confusions = (outputs.hidden, table[batch.distinct], None), confusions_of(params.get("shared"), rows)
         loss += linear_crowd_loss(z, *head, confusions, batch.places, batch.labels, **options)
-        loss += _is_warming_up(state, knobs, kind) * tgce_loss(z, None, batch.labels, offsets=batch.offsets, q=0.0)
+        loss += is_warming_up(state, knobs, kind) * tgce_loss(z, None, batch.labels, offsets=batch.offsets, q=0.0)
     else:
         loss += linear_tgce_loss(z, outputs.hidden, table, None, batch.annotators, batch.labels, **options)
     return loss, outputs.hidden
@@ -95,7 +99,7 @@ def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, kind: str) 
     step = state.step + 1
     rate = knobs.learning_rate * (1 + jnp.cos(jnp.pi * state.step / knobs.total_steps)) / 2
     crowd_rate = rate * CROWD_SPEED
-    head_rate = jnp.where(_is_warming_up(state, knobs, kind), 0, crowd_rate)
+    head_rate = jnp.where(is_warming_up(state, knobs, kind), 0, crowd_rate)
     rates = {name: {"common": head_rate, "shared": crowd_rate}.get(name, rate) for name in state.params}
 
     def penalised(g: Any, w: Any) -> Any:

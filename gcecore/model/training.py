@@ -102,6 +102,7 @@ def train(
         if len(held_out):
             outputs = run_network(devices.local(state.params), settings.trunk, held_out)
             score = task.agreement[np.arange(len(held_out)), outputs.class_logits.argmax(1)]
+            score *= not step.is_warming_up(state, knobs, kind)  # it then agrees with the votes, right or wrong
             scores = np.vstack([scores, *[score] * len(part)])
             kept = before if before and stopping_epoch(scores) < len(scores) else None
         on_round(Progress(state, losses, scores, kept))

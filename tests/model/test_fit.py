@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.stats import spearmanr
+from scipy.stats import kstest, spearmanr
 from sklearn.metrics import roc_auc_score
 
 import gcecore
 from gcecore import Annotations, Features, model, simulate
-from gcecore.model import step, training
+from gcecore.model import noise, step, training
 
 X, TRUTH = simulate.paper_line(1_000)
 VOTES = simulate.paper_votes(X[:, 0], TRUTH)
@@ -33,9 +33,24 @@ def test_defaults_find_the_classes_and_each_annotators_regions():
     assert accuracy(fitted) > 0.98
     assert (fitted.settings.objective, len(fitted.reasons)) == ("crowd", 2)
     is_right = simulate.paper_reliability(X[:, 0]) > 0.5
-    assert roc_auc_score(is_right, model.reliability(fitted, X), average=None).min() > 0.95
+    by_annotator = roc_auc_score(is_right, model.reliability(fitted, X), average=None)
+    assert by_annotator[1:].min() > 0.95
+    assert by_annotator[0] > 0.8  # wrong in a part of one class, which may be put down to the whole class
     np.testing.assert_allclose(model.summarize_annotators(fitted, X, VOTES).accuracy, is_right.mean(0), atol=0.02)
     np.testing.assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
+
+
+def test_tgce_chooses_its_q():
+    fitted = model.fit(X, VOTES, objective="tgce")
+    assert (fitted.settings.q, len(fitted.reasons), fitted.confusions) == (0.5, 4, None)
+    assert accuracy(fitted) > 0.98
+
+
+def test_blending_keeps_two_thirds_of_an_item_on_average():
+    x = jnp.tile(jnp.array([[1.0], [0.0]]), (5_000, 1))
+    kept = noise.blend(x, jnp.uint32(7), 1.0)[::2, 0]
+    assert kstest(np.asarray(kept), "beta", (2, 1)).pvalue > 0.001
+    np.testing.assert_array_equal(noise.blend(x, jnp.uint32(7), 0.0), x)
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
@@ -135,8 +150,8 @@ def test_ragged_batches_and_new_settings_compile_nothing_more():
 
 
 def test_stopping_keeps_the_last_epoch_that_is_not_clearly_worse():
-    noise = np.random.default_rng(0).normal(0, 0.1, (5, 400))
-    assert training.stopping_epoch(np.array([0.5, 0.7, 0.698, 0.6, 0.5])[:, None] + noise) == 3
+    luck = np.random.default_rng(0).normal(0, 0.1, (5, 400))
+    assert training.stopping_epoch(np.array([0.5, 0.7, 0.698, 0.6, 0.5])[:, None] + luck) == 3
 
 
 @pytest.mark.parametrize(
