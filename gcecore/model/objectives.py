@@ -39,6 +39,12 @@ def confusions_of(shared: A | None, rows: A) -> Confusions[A]:
     return Confusions(None if shared is None else cast(A, shared * SHARED_SPEED), cast(A, bias), cast(A, diagonal))
 
 
+def no_confusions(batch: Batch, classes: int) -> Confusions[jax.Array]:
+    """Of annotators who are right whenever they attend."""
+    zeros = jnp.zeros((len(batch.distinct), classes), jnp.float32)
+    return Confusions(None, zeros, zeros + 30)
+
+
 def _confusion(class_logits: jax.Array, shared: jax.Array, rows: jax.Array, batch: Batch) -> jax.Array:
     """A whole matrix for each annotator: the crowd's, plus their own skill on its diagonal, plus their deviations."""
     eye = jnp.eye(len(shared), dtype=rows.dtype)[None]

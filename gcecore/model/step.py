@@ -10,7 +10,7 @@ import optax
 from ..losses.for_jax import linear_crowd_loss, linear_tgce_loss, tgce_loss
 from . import network, noise
 from .batches import Batch
-from .objectives import MATRIX_LOSSES, confusions_of, has_shared, row_width, target_loss
+from .objectives import MATRIX_LOSSES, confusions_of, has_shared, no_confusions, row_width, target_loss
 from .rows import Table, row_adam
 from .trunks import Params
 
@@ -81,12 +81,14 @@ def _loss(params: Params, tap: Any, rows: Any, state: State, batch: Batch, knobs
     if kind not in ("crowd", "tgce"):  # the reliability head learns beside any other objective, without disturbing it
         z, outputs = jax.lax.stop_gradient(z), network.heads(params, jax.lax.stop_gradient(outputs.embedding))
     options = {"offsets": batch.offsets, "q": knobs.q, "extra_logits": outputs.common_logits[batch.items] + tap}
-    if kind == "crowd":
-        head, confusions = (outputs.hidden, table[batch.distinct], None), confusions_of(params.get("shared"), rows)
-        loss += linear_crowd_loss(z, *head, confusions, batch.places, batch.labels, **options)
-        loss += is_warming_up(state, knobs, kind) * tgce_loss(z, None, batch.labels, offsets=batch.offsets, q=0.0)
-    else:
+    if kind == "tgce":
         loss += linear_tgce_loss(z, outputs.hidden, table, None, batch.annotators, batch.labels, **options)
+    else:
+        confusions = confusions_of(params.get("shared"), rows) if kind == "crowd" else no_confusions(batch, z.shape[1])
+        head = outputs.hidden, table[batch.distinct], None
+        loss += linear_crowd_loss(z, *head, confusions, batch.places, batch.labels, **options)
+    if kind == "crowd":
+        loss += is_warming_up(state, knobs, kind) * tgce_loss(z, None, batch.labels, offsets=batch.offsets, q=0.0)
     return loss, outputs.hidden
 
 

@@ -84,7 +84,7 @@ def train(
     rounds = [
         range(first, min(first + data.round_epochs, last)) for first in range(len(losses), last, data.round_epochs)
     ]
-    options = task.targets, state.rows is not None, settings.seed
+    options = task.targets, kind != "tgce", settings.seed
     blocks: Any = (block for part in rounds for block in data.round(task.items, part, *options))
     blocks = prefetched(blocks) if may_stop else blocks  # trials already run side by side
     for part in rounds:
