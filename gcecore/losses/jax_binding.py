@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from gcecore_kernels import reference, values
 from gcecore_kernels.arrays import Framework, as_numpy
-from gcecore_kernels.call import Call, Plan, cached_plan, coerce, gradient_waits, make_call
+from gcecore_kernels.call import Call, Plan, cached_plan, coerce, gradient_waits, make_call, shapes_of
 from gcecore_kernels.op import (
     ANNOTATORS,
     CLASS_LOGITS,
@@ -82,7 +82,7 @@ def narrow(x: Any) -> Any:
 def evaluate(op: Op, arguments: Sequence[ArrayLike | None], reduction: Reduction, backend: Backend) -> jax.Array:
     """An operation's loss, from one argument for each of its inputs."""
     plan, arrays = planned(op, arguments)
-    call = make_call(op, plan, arrays, reduction, backend, ffi.device())
+    call = make_call(op, plan, shapes_of(arrays), reduction, backend, ffi.device())
     values.check_settings(*(x if _can_see(x) else None for x in (arrays[Q], arrays[THRESHOLD])))
     check_visible_votes(arrays[LABELS], arrays[OFFSETS], call.classes, arrays[ANNOTATORS], call.annotators)
     return _loss(call._replace(backend=ffi.usable(call.backend, backend)), plan, [narrow(x) for x in arrays])

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from gcecore_kernels import reference, values
 from gcecore_kernels.arrays import NUMPY, Result, as_numpy
-from gcecore_kernels.call import Call, cached_plan, coerce, make_call
+from gcecore_kernels.call import Call, Plan, cached_plan, coerce, make_call, remembering
 from gcecore_kernels.op import ANNOTATORS, LABELS, OFFSETS, THRESHOLD, Backend, Op, Q, Reduction
 
 if TYPE_CHECKING:
@@ -17,18 +17,25 @@ if TYPE_CHECKING:
 Arrays = Sequence[np.ndarray | None]
 
 
+@remembering
+def _prepare(
+    op: Op, kinds: tuple[tuple[np.dtype, tuple[int, ...]] | None, ...], reduction: Reduction, backend: Backend
+) -> tuple[Plan, Call]:
+    plan = cached_plan(NUMPY, op, tuple([x and x[0] for x in kinds]), "float64", "int64")
+    call = make_call(op, plan, tuple([x and x[1] for x in kinds]), reduction, backend, "cpu")
+    if call.backend == "triton":
+        raise ValueError("backend 'triton' does not take NumPy arrays: use it through torch or JAX")
+    return plan, call
+
+
 def evaluate(
     op: Op, arguments: Sequence[ArrayLike | None], reduction: Reduction, backend: Backend, wants_gradient: bool
 ) -> tuple[np.ndarray, Arrays]:
     """An operation's loss and the gradient by each of its inputs, from one argument for each."""
     values.check_settings(arguments[Q], arguments[THRESHOLD])
     given = [x if x is None else as_numpy(declared.name, x) for declared, x in zip(op.inputs, arguments, strict=True)]
-    plan = cached_plan(NUMPY, op, tuple([None if x is None else x.dtype for x in given]), "float64", "int64")
-    arrays = coerce(NUMPY, plan, given)
-    call = make_call(op, plan, arrays, reduction, backend, "cpu")
-    wanted = plan.differentiable if wants_gradient else ()
-    if call.backend == "triton":
-        raise ValueError("backend 'triton' does not take NumPy arrays: use it through torch or JAX")
+    plan, call = _prepare(op, tuple([x if x is None else (x.dtype, x.shape) for x in given]), reduction, backend)
+    arrays, wanted = coerce(NUMPY, plan, given) if plan.casts else given, plan.differentiable if wants_gradient else ()
     loss, gradients = (_reference if call.backend == "reference" else _fused)(call, arrays, wanted)
     for place, name, _ in plan.casts:
         if place in wanted and "float" in name:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from gcecore_kernels.call import choose_backend, coerce, measure
+from gcecore_kernels.call import choose_backend, coerce, measure, shapes_of
 from gcecore_kernels.cpu.row_adam import KERNELS, UPDATE, Update
 from gcecore_kernels.op import Backend
 
@@ -53,7 +53,7 @@ def row_adam(
         raise TypeError(f"table must be a Table, not {type(table).__name__}")
     settings = _settings(step, learning_rate)
     plan, arrays = planned(UPDATE, Update(sources, labels, offsets, annotators, coefficients, decays, *table, settings))
-    sizes, given = measure(plan, arrays), Update(*arrays)
+    sizes, given = measure(plan, shapes_of(arrays)), Update(*arrays)
     if given.values.dtype != plan.real:
         raise TypeError(f"the table's values must be float32 or float64, not {given.values.dtype}")
     check_visible_votes(given.labels, given.offsets, 2**31, given.annotators, sizes["R"])

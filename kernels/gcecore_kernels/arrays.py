@@ -1,6 +1,7 @@
 """What framework-neutral code may ask of an array, and of the framework that it belongs to."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
@@ -33,12 +34,14 @@ class Array(Protocol):
     def __ge__(self, other: Any, /) -> Any: ...
 
 
-class Result(NamedTuple):
+@dataclass(slots=True)
+class Result:
     """An array that a kernel writes. The framework makes it."""
 
     shape: tuple[int, ...]
     dtype: DType  # or its name
     is_zeroed: bool = False
+    like: Array | None = None  # an input of the same shape and type, from which torch makes one sooner
 
 
 class Framework(NamedTuple):
@@ -70,7 +73,9 @@ NUMPY = Framework(
 
 def as_numpy(name: str, values: object) -> np.ndarray:
     """A contiguous and aligned array in the machine's byte order, which is how kernels read one."""
-    if type(values) is not np.ndarray and hasattr(values, "mask") and np.ma.is_masked(values):
+    if type(values) is np.ndarray and values.flags.carray and values.dtype.isnative:
+        return values
+    if hasattr(values, "mask") and np.ma.is_masked(values):
         raise TypeError(f"{name} is a masked array, whose mask would be lost: give a label of -1 for no vote")
     try:
         array = np.asarray(values, order="C")

@@ -3,16 +3,19 @@
 Kernels trust the types and shapes that pass here. They check values themselves, and `values.py` names a bad one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, TypeVar, cast, get_args
 
 from .arrays import Array, DType, Framework, Result
 from .op import LABELS, NONE, A, Backend, Input, Op, Reduction, Signature
 
 MAX_CLASSES = 1 << 24
 FIRST_DERIVATIVES_ONLY = "gcecore's fused kernels give first derivatives only: use backend='reference'"
+
+F = TypeVar("F", bound=Callable[..., object])
+Shapes = tuple[tuple[int, ...] | None, ...]  # of an operation's inputs
 
 _REDUCTIONS, _BACKENDS = get_args(Reduction), get_args(Backend)
 _FUSED: dict[str, Backend] = {"cpu": "numba", "cuda": "triton"}
@@ -82,11 +85,15 @@ def coerce(framework: Framework, plan: Plan, arrays: Sequence[A | None]) -> list
     return coerced
 
 
-def measure(plan: Plan, arrays: Sequence[Array | None]) -> dict[str, int]:
+def shapes_of(arrays: Sequence[Array | None]) -> Shapes:
+    return tuple([None if x is None else x.shape for x in arrays])
+
+
+def measure(plan: Plan, shapes: Shapes) -> dict[str, int]:
     """The size of each axis, if every array agrees with it."""
     sizes = dict(plan.fixed)
     for place, axes in plan.axes:
-        shape, known = arrays[place].shape, len(sizes)  # type: ignore[union-attr]
+        shape, known = shapes[place] or (), len(sizes)
         if len(shape) != len(axes) or tuple(map(sizes.setdefault, axes, shape)) != shape:
             raise _wrong_shape(plan.inputs[place], axes, shape, dict(list(sizes.items())[:known]))
         if not place:
@@ -150,12 +157,15 @@ class Call(NamedTuple):
         self, arrays: Sequence[Array | None], wanted: Sequence[int]
     ) -> tuple[Result, list[Result | None], Result | None]:
         """The loss, the gradients at the wanted places and, if they are sparse, how many rows they have and which."""
-        given = cast(Sequence[Array], arrays)
+        given = cast("Sequence[Array]", arrays)
         rows = min(self.annotators, prod(given[LABELS].shape)) if self.is_sparse else 0
         gradients: list[Result | None] = [None] * len(given)
         for place in wanted:
-            x, is_compact = given[place], self.is_sparse and self.op.inputs[place].is_table
-            gradients[place] = Result((rows, *x.shape[1:]) if is_compact else x.shape, x.dtype)
+            x = given[place]
+            if self.is_sparse and self.op.inputs[place].is_table:
+                gradients[place] = Result((rows, *x.shape[1:]), x.dtype)
+            else:
+                gradients[place] = Result(x.shape, x.dtype, False, x)
         loss = Result((self.items,) if self.reduction == NONE else (), self.real)
         return loss, gradients, Result((1 + rows,), "int64") if self.is_sparse else None
 
@@ -163,7 +173,7 @@ class Call(NamedTuple):
 def make_call(
     op: Op,
     plan: Plan,
-    arrays: Sequence[Array | None],
+    shapes: Shapes,
     reduction: Reduction,
     backend: Backend,
     device: str,
@@ -171,7 +181,7 @@ def make_call(
     is_sparse: bool = False,
 ) -> Call:
     """Check the shapes and the options, and choose the back end."""
-    sizes, chosen = measure(plan, arrays), choose_backend(backend, device, unfit)
+    sizes, chosen = measure(plan, shapes), choose_backend(backend, device, unfit)
     if chosen == "triton" and plan.real == "float64":
         chosen = choose_backend(backend, device, "float64")
     if chosen != "reference" and chosen not in op.kernels:
@@ -180,6 +190,20 @@ def make_call(
         raise ValueError(f"sparse gradients need a fused back end, which cannot take {unfit or 'this call'}")
     shape = sizes["N"], sizes["K"], sizes.get("R", 0), sizes.get("D", 0)
     return Call(op, chosen, reduction_code(reduction), plan.real, *shape, is_sparse)
+
+
+def remembering(function: F) -> F:
+    """A small call is mostly checks, so their results are kept. A bad option that cannot be a key is still named."""
+    cached = lru_cache(maxsize=1024)(function)
+
+    def call(*arguments: Hashable) -> object:
+        try:
+            return cached(*arguments)
+        except TypeError:
+            pass
+        return function(*arguments)
+
+    return cast(F, call)
 
 
 def gradient_waits(call: Call, plan: Plan) -> bool:

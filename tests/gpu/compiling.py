@@ -10,7 +10,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from gcecore_bindings.torch.tensors import TORCH, types_of
-from gcecore_kernels.call import make_call, make_plan
+from gcecore_kernels.call import make_call, make_plan, shapes_of
 from gcecore_kernels.gpu.frame import rescale
 from gcecore_kernels.ops.crowd import CROWD, LINEAR_CROWD
 from gcecore_kernels.ops.tgce import LINEAR_TGCE, TGCE
@@ -43,7 +43,7 @@ def launch(
         arrays += [empty(items, width), empty(9, width), empty(9)]
     plan = make_plan(TORCH, op, types_of(op, arrays), "float32", "int64")
     upstream = {"mean": None, "sum": empty(), "none": empty(items)}[reduction]
-    call = make_call(op, plan, arrays, reduction, "triton", "cuda")
+    call = make_call(op, plan, shapes_of(arrays), reduction, "triton", "cuda")
     op.kernel("triton").launch(run, call, arrays, () if plain else plan.differentiable, upstream)
 
 

@@ -13,7 +13,7 @@ from typing import Any, cast, get_args
 import torch
 from torch import Tensor
 
-from gcecore_kernels.call import FIRST_DERIVATIVES_ONLY, Call, cached_plan, make_call
+from gcecore_kernels.call import FIRST_DERIVATIVES_ONLY, Call, cached_plan, make_call, shapes_of
 from gcecore_kernels.op import CLASS_LOGITS, OPS, Backend, Reduction
 
 from .tensors import TORCH, Tensors, are_plain, make, packed, types_of
@@ -50,7 +50,7 @@ def _call_of(given: list[Tensor], places: list[int], name: str, backend: str, re
     plan = cached_plan(TORCH, op, types_of(op, tensors), "float32", "int64")
     if plan.casts or (backend == "numba" and not given[0].is_cpu):
         raise TypeError(f"gcecore::loss takes only what {name}_loss has prepared")
-    return make_call(op, plan, tensors, get_args(Reduction)[reduction], cast(Backend, backend), ""), tensors
+    return make_call(op, plan, shapes_of(tensors), get_args(Reduction)[reduction], cast(Backend, backend), ""), tensors
 
 
 @torch.library.custom_op("gcecore::loss", mutates_args=())
@@ -126,7 +126,7 @@ def _sparse(rows: Tensor, values: Tensor, size: int) -> Tensor:
 
 
 def fused(call: Call, tensors: Tensors, differentiable: Sequence[int], waits: bool) -> Tensor:
-    given = cast(Sequence[Tensor], tensors)
+    given = cast("Sequence[Tensor]", tensors)
     wanted = [place for place in differentiable if given[place].requires_grad] if torch.is_grad_enabled() else []
     if wanted and wanted[0] != CLASS_LOGITS:  # a kernel makes that one along with any other
         wanted = [CLASS_LOGITS, *wanted]

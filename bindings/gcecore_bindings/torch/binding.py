@@ -8,11 +8,23 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gcecore_kernels import reference, values
-from gcecore_kernels.call import cached_plan, coerce, gradient_waits, make_call, make_plan
+from gcecore_kernels.arrays import DType
+from gcecore_kernels.call import Call, Plan, Shapes, coerce, gradient_waits, make_call, make_plan, remembering
 from gcecore_kernels.op import MEAN, SUM, THRESHOLD, WEIGHTS, Backend, Op, Q, Reduction
 
 from .autograd import fused
 from .tensors import DTYPES, TORCH, Tensors, are_plain, check_votes, find_votes, is_transformed, types_of
+
+
+def _prepare(
+    op: Op, dtypes: tuple[DType | None, ...], shapes: Shapes, reduction: Reduction, backend: Backend, device: str,
+    unfit: str, is_sparse: bool,
+) -> tuple[Plan, Call]:  # fmt: skip
+    plan = make_plan(TORCH, op, dtypes, "float32", "int64")
+    return plan, make_call(op, plan, shapes, reduction, backend, device, unfit, is_sparse)
+
+
+_remembered = remembering(_prepare)
 
 
 def evaluate(
@@ -24,21 +36,25 @@ def evaluate(
     is_sparse: bool = False,
 ) -> Tensor:
     """An operation's loss, from one argument for each of its inputs."""
-    is_compiling = torch.compiler.is_compiling()
-    plan = (make_plan if is_compiling else cached_plan)(TORCH, op, types_of(op, arguments), "float32", "int64")
-    z, tensors = cast(Tensor, arguments[0]), cast(list[Tensor | None], list(arguments))
+    dtypes, is_compiling, unfit = types_of(op, arguments), torch.compiler.is_compiling(), ""
+    z, tensors = cast(Tensor, arguments[0]), cast("list[Tensor | None]", list(arguments))
+    q, threshold = (None if isinstance(x, Tensor) else x for x in (arguments[Q], arguments[THRESHOLD]))
     if not is_compiling:  # where a comparison would tie the graph to this value
-        values.check_settings(*[None if isinstance(x, Tensor) else x for x in (arguments[Q], arguments[THRESHOLD])])
-    for place in (Q, THRESHOLD):
-        tensors[place] = _setting(arguments[place], DTYPES[plan.real], z.device, is_compiling)
-    tensors, unfit = coerce(TORCH, plan, tensors), ""
+        values.check_settings(q, threshold)
+    constants = arguments[WEIGHTS : THRESHOLD + 1]
     if is_transformed():
         unfit = "torch.func or forward-mode derivatives"
-    elif torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors[WEIGHTS : THRESHOLD + 1]):
+    elif torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in constants):
         unfit = "gradients by weights, q or threshold"
-    call = make_call(
-        op, plan, tensors, reduction, backend, "cpu" if z.is_cpu else z.device.type, unfit, bool(is_sparse)
-    )
+    shapes = tuple([x.shape if isinstance(x, Tensor) else () for x in arguments])
+    options = reduction, backend, "cpu" if z is None or z.is_cpu else z.device.type, unfit, bool(is_sparse)
+    plan, call = (_prepare if is_compiling else _remembered)(op, dtypes, shapes, *options)
+    for place in (Q, THRESHOLD):
+        if arguments[place] is not None:
+            tensors[place] = _setting(
+                cast("Tensor | float", arguments[place]), DTYPES[plan.real], z.device, is_compiling
+            )
+    tensors = coerce(TORCH, plan, tensors)
     if call.backend == "numba" and not z.is_cpu:
         raise ValueError(f"backend 'numba' needs CPU tensors, and these are on {z.device}: use 'auto'")
     if call.backend != "numba" and z.is_cpu and are_plain(tensors):  # the CPU kernels make their own checks
@@ -53,12 +69,10 @@ def evaluate(
     return _share_of_mean(loss, tensors, group) if is_shared else loss
 
 
-def _setting(
-    value: Tensor | float | None, dtype: torch.dtype, device: torch.device, is_compiling: bool
-) -> Tensor | None:
+def _setting(value: Tensor | float, dtype: torch.dtype, device: torch.device, is_compiling: bool) -> Tensor:
     """q or the threshold as a tensor. Filling one on the device needs no copy from the host."""
-    if value is None or isinstance(value, Tensor):
-        return None if value is None else value.to(device)
+    if isinstance(value, Tensor):
+        return value.to(device)
     if is_compiling:  # a float stays an input of the graph only as an operand
         return torch.ones((), dtype=dtype, device=device) * value
     return torch.scalar_tensor(float(value), dtype=dtype, device=device)

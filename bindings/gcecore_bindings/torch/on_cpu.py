@@ -28,11 +28,14 @@ def run(kernel: Kernel, integers: Sequence[int], buffers: Sequence[Tensor | Resu
             words += ABSENT
             continue
         if type(x) is Result:
-            made[place] = x = torch.empty(x.shape, dtype=DTYPES[x.dtype], device=_CPU)
-        address, size = cast(Tensor, x).data_ptr(), cast(Tensor, x).numel()
+            like = cast("Tensor | None", x.like)
+            x = torch.empty(x.shape, dtype=DTYPES[x.dtype], device=_CPU) if like is None else torch.empty_like(like)
+            made[place] = x
+        tensor = cast(Tensor, x)
+        address, size = tensor.data_ptr(), tensor.numel()
         if size and not address:
             raise ValueError("a tensor has no memory of its own, so a kernel cannot read it: use backend='reference'")
-        words += address, _FORMATS[x.dtype], size  # type: ignore[index]
+        words += address, _FORMATS[tensor.dtype], size
     torch.get_num_threads()  # which also applies torch's setting to this thread's team
     kernel.check(on_openmp(_OPENMP, kernel.run, words) if _OPENMP else kernel.run(words))
     return cast(Tensors, made)

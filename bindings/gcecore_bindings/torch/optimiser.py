@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gcecore_kernels.call import cached_plan, coerce, measure
+from gcecore_kernels.call import cached_plan, coerce, measure, shapes_of
 
 from .tensors import TORCH, packed, types_of
 
@@ -57,5 +57,8 @@ def _adam(table: Tensor, moments: Tensor, gradient: Tensor, settings: Tensor) ->
     values, sources = table.detach().view(len(table), width), gradient._values().reshape(len(rows), width)
     update = Update(sources, rows, None, rows, None, None, values, moments.view(len(table), 2, width), settings)
     plan = cached_plan(TORCH, UPDATE, types_of(UPDATE, update), "float32", "int64")
-    sizes, tensors = measure(plan, update), [None if x is None else packed(x) for x in coerce(TORCH, plan, update)]
+    sizes, tensors = (
+        measure(plan, shapes_of(update)),
+        [None if x is None else packed(x) for x in coerce(TORCH, plan, update)],
+    )
     run(KERNELS[plan.real], (sizes["N"], sizes["R"], sizes["D"]), tensors)

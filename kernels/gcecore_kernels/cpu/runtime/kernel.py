@@ -81,7 +81,7 @@ class Kernel:
 
     def run(self, words: Sequence[int]) -> int:
         """Run without the GIL. The caller keeps every array alive."""
-        return self._call(struct.pack(f"{len(words)}q", *words))
+        return self._call(_packer(len(words))(*words))
 
     def __call__(self, integers: Sequence[int], *arrays: np.ndarray | None) -> int:
         """Run on C-contiguous NumPy arrays."""
@@ -115,6 +115,11 @@ def _entry(record: Pointer) -> int:
 # seven times as long, which would be most of a small call.
 _DATA = object.__basicsize__
 _word_at = ctypes.c_int64.from_address
+
+
+@cache
+def _packer(words: int) -> Function:
+    return struct.Struct(f"{words}q").pack
 
 
 @cache
