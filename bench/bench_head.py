@@ -142,13 +142,13 @@ def trainer_steps(rows: int) -> by.Timed:
     crowd = simulate.large_crowd(BATCHES * ITEMS, rows, VOTES)
     features, items = gcecore.Features(crowd.features, crowd.votes.item_ids), crowd.votes.item_ids
     data = Data(features, items, fit_scaling(features, items), crowd.votes, ITEMS)
-    [(steps, block)] = data.round(items, range(1), None, False, 0)
-    state = step.start(0, model.MLP(), (32,), 5, rows, WIDTH, "tgce")
-    knobs = step.Knobs._make(map(np.float32, (Q, 0.2, 0.1, 0.1, 0, 1e-5, 0.2, 1e-3, 1e6)))
+    [(steps, block)] = data.round(items, range(1), None, True, 0)
+    state = step.start(0, model.MLP(), (32,), 5, rows, WIDTH, "crowd")
+    knobs = step.Knobs._make(map(np.float32, (0, 0.1, 0.1, 0, 1e-5, 0.2, 1e-3, 1e6)))
 
     def run() -> None:
         nonlocal state
-        state, _ = jax.block_until_ready(step.train_block(state, block, steps, knobs, model.MLP(), "tgce"))
+        state, _ = jax.block_until_ready(step.train_block(state, block, steps, knobs, model.MLP(), "crowd"))
 
     return run
 

@@ -1,4 +1,4 @@
-"""Learning from crowds: fused TGCE losses, label aggregation and training.
+"""Learning from crowds: fused losses, label aggregation and training.
 
 Names load on first use, so importing this package loads no framework.
 """

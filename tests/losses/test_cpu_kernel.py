@@ -184,7 +184,7 @@ from gcecore_kernels.cpu.runtime import simd, threads
 from tests.losses.oracle import assert_close, batch, expected, with_confusions
 from tests.losses.drivers import DRIVERS
 assert simd.LANES == 8 and threads._spread_main._cache.cache_path is None
-for classes in (2, 3, 5, 8, 9, 40):
+for classes in (2, 3, 5, 8, 9, 20, 40):
     case = batch(300, classes, most=30, dtype="f2" if classes == 3 else "f4")
     assert_close(DRIVERS["numpy-numba"](**case), expected(**case), 1e-3 if classes == 3 else 1e-5)
     case = with_confusions(batch(300, classes), 50, shared=classes != 9)
@@ -198,3 +198,12 @@ def test_a_named_backend_runs_or_raises():
     for backend, message in (("triton", "does not take NumPy arrays"), ("fast", "backend must be one of")):
         with pytest.raises(ValueError, match=message):
             gcecore.tgce_value(np.ones((1, 2), "f4"), None, [[0]], backend=backend)
+
+
+@pytest.mark.parametrize("classes", [2, 5, 12, 40])
+def test_votes_among_long_runs_of_empty_items(classes):
+    counts = np.random.default_rng(0).choice([0, 1, 3, 1_500], 1_000, p=[0.95, 0.03, 0.018, 0.002])
+    votes = batch(1, classes, int(counts.sum()), padded=True)
+    case = batch(1_000, classes) | {"a": votes["a"][0], "labels": votes["labels"][0]}
+    case = with_confusions(case | {"offsets": np.append(0, counts.cumsum())}, 30)
+    assert_close(run(**case), expected(**case))
