@@ -62,7 +62,7 @@ def start(
     return _at_rest(_init(key, trunk, shape, classes, head_size), annotators, kind)
 
 
-def is_warming_up(state: State, knobs: Knobs, kind: str) -> jax.Array:
+def _is_warming_up(state: State, knobs: Knobs, kind: str) -> jax.Array:
     return (kind == "crowd") & (state.step < WARM_UP * knobs.total_steps)
 
 
@@ -88,7 +88,7 @@ def _loss(params: Params, tap: Any, rows: Any, state: State, batch: Batch, knobs
         head = outputs.hidden, table[batch.distinct], None
         loss += linear_crowd_loss(z, *head, confusions, batch.places, batch.labels, **options)
     if kind == "crowd":
-        loss += is_warming_up(state, knobs, kind) * tgce_loss(z, None, batch.labels, offsets=batch.offsets, q=0.0)
+        loss += _is_warming_up(state, knobs, kind) * tgce_loss(z, None, batch.labels, offsets=batch.offsets, q=0.0)
     return loss, outputs.hidden
 
 
@@ -101,7 +101,7 @@ def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, kind: str) 
     step = state.step + 1
     rate = knobs.learning_rate * (1 + jnp.cos(jnp.pi * state.step / knobs.total_steps)) / 2
     crowd_rate = rate * CROWD_SPEED
-    head_rate = jnp.where(is_warming_up(state, knobs, kind), 0, crowd_rate)
+    head_rate = jnp.where(_is_warming_up(state, knobs, kind), 0, crowd_rate)
     rates = {name: {"common": head_rate, "shared": crowd_rate}.get(name, rate) for name in state.params}
 
     def penalised(g: Any, w: Any) -> Any:

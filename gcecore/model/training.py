@@ -102,7 +102,8 @@ def train(
         if len(held_out):
             outputs = run_network(devices.local(state.params), settings.trunk, held_out)
             score = task.agreement[np.arange(len(held_out)), outputs.class_logits.argmax(1)]
-            score *= not step.is_warming_up(state, knobs, kind)  # it then agrees with the votes, right or wrong
+            # In the warm-up and for a while after, a model agrees with the votes whether or not they are right.
+            score *= kind != "crowd" or len(losses) >= 2 * step.WARM_UP * settings.max_epochs
             scores = np.vstack([scores, *[score] * len(part)])
             kept = before if before and stopping_epoch(scores) < len(scores) else None
         on_round(Progress(state, losses, scores, kept))
