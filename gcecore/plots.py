@@ -55,7 +55,8 @@ def over_input(model: Model, features: Any, annotators: Any = None, truth: Any =
         if truth is not None:
             axes.fill_between(x[:, 0], np.asarray(truth)[order, place], color="0.87", linewidth=0)
         axes.plot(x[:, 0], trust, color="black", linewidth=1.2)
-        axes.set(ylabel=f"λ of {_literal(name)}", ylim=(-0.08, 1.08), yticks=(0, 1))
+        axes.set(ylabel=_literal(name), ylim=(-0.08, 1.08), yticks=(0, 1))
+    rows[0].set_title("each annotator's reliability", fontsize="medium")
     rows[-1].set_xlabel("input" if truth is None else "input (shaded where the annotator really is right)")
     return figure
 
@@ -106,7 +107,7 @@ def attention(model: Model, images: Any, annotators: Any = None) -> Figure:
         titles = [
             "",
             f"class {label}",
-            *(f"λ of {name}: {trust:.2f}" for name, trust in zip(names, trusts, strict=True)),
+            *(f"{name}: {trust:.2f}" for name, trust in zip(names, trusts, strict=True)),
         ]
         for axes, title, heat in zip(row, titles, [None, *heats], strict=True):
             axes.imshow(x[n].reshape(*x.shape[1:3], -1).mean(2), cmap="gray")

@@ -110,7 +110,7 @@ class CrowdClassifier(ClassifierMixin, BaseEstimator):
         return model.predict(self.model_, x)
 
     def predict_reliability(self, X: Any, annotators: Any = None) -> np.ndarray:
-        """(N, annotators): λ of these annotator ids at each input, or of all in `annotators_`."""
+        """(N, annotators): `model.reliability` of these annotator ids, or of all in `annotators_`."""
         x = self._checked(X)
         return model.reliability(self.model_, x, annotators)
 
