@@ -93,7 +93,7 @@ def sizes(folder: Path) -> None:
     for votes in (10**6, 10**7):
         _saved_crowd(folder, votes)
     jobs = {
-        "loss and gradients": (10**7, lambda votes: [sys.executable, "-c", LOSS, votes]),
+        "TGCE and gradients": (10**7, lambda votes: [sys.executable, "-c", LOSS, votes]),
         "Dawid-Skene, 10 iterations": (10**7, lambda votes: [sys.executable, "-c", DAWID_SKENE, votes]),
         **{f"gcecore {name}": (10**6, partial(_command, folder, name)) for name in ("aggregate", "report", "train")},
     }
