@@ -1,11 +1,17 @@
-"""Accuracy and calibration of aggregation on the real sets. Run `python -m bench.accuracy`."""
+"""Accuracy and calibration of aggregation on real and simulated crowds. Run `python -m bench.accuracy`."""
 
+import sys
 import time
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from itertools import product
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from crowdkit.aggregation import DawidSkene
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 import gcecore
@@ -13,11 +19,12 @@ from gcecore.aggregation.api import METHODS
 
 from .data import AGGREGATION_SETS, as_frame, votes_and_truth
 from .report import print_table
+from .simulated import JUDGES, Design, any_design, judges
 
 
 def accuracy(proba: np.ndarray, truth: np.ndarray) -> float:
     """In percent. A tie among k classes counts 1 / k."""
-    tops = proba == proba.max(1, keepdims=True)
+    tops = proba >= proba.max(1, keepdims=True) - 1e-9
     return 100 * (tops[np.arange(len(truth)), truth] / tops.sum(1)).mean()
 
 
@@ -29,18 +36,22 @@ def calibration(proba: np.ndarray, truth: np.ndarray) -> tuple[float, int, int]:
 
 
 def real_sets() -> None:
+    """Every method on the twenty sets."""
     scores, honesty, seconds = [], [], 0.0
+    gcecore.aggregate(Design().draw(0)[0])  # compiles
     for name in AGGREGATION_SETS:
         votes, truth = votes_and_truth(name)
-        results = [gcecore.aggregate(votes, method).proba for method in METHODS]
         start = time.perf_counter()
-        results.append(gcecore.aggregate(votes).proba)
+        results = [gcecore.aggregate(votes).proba]
         seconds += time.perf_counter() - start
+        results += [gcecore.aggregate(votes, method).proba for method in METHODS if method != "auto"]
         results.append(DawidSkene().fit_predict_proba(as_frame(votes)).sort_index().sort_index(axis=1).to_numpy())
         scores.append([accuracy(proba[truth >= 0], truth[truth >= 0]) for proba in results])
-        honesty.append([calibration(proba[truth >= 0], truth[truth >= 0]) for proba in results[-2:]])
+        honesty.append([calibration(proba[truth >= 0], truth[truth >= 0]) for proba in (results[0], results[-1])])
+        scores[-1].append(honesty[-1][0][0])
     rows = zip([*AGGREGATION_SETS, "mean"], [*scores, np.mean(scores, 0)], strict=True)
-    print_table(["set", *METHODS, "auto", "crowd-kit DS"], [[name, *(f"{x:.2f}" for x in row)] for name, row in rows])
+    header = ["set", *METHODS, "crowd-kit DS", "auto's calibration error"]
+    print_table(header, [[name, *(f"{x:.1f}" for x in row)] for name, row in rows])
     sides = zip(("auto", "crowd-kit DS"), np.sum(honesty, 0), strict=True)
     lines = [
         [name, f"{error / len(scores):.1f}", f"{sure:,.0f}", f"{wrong / sure:.1%}"]
@@ -48,6 +59,78 @@ def real_sets() -> None:
     ]
     print_table(["method", "mean calibration error", "labels over 0.99", "wrong among them"], lines)
     print(f'"auto" took {seconds:.1f} s in all.\n')
+
+
+def left_out() -> None:
+    """The default's scores if each set gets the constants that suit the other nineteen best."""
+    sets = [votes_and_truth(name) for name in AGGREGATION_SETS]
+
+    def mean_of(score: Callable[..., float], best: Callable[..., Any], grid: dict[str, tuple[float, ...]]) -> float:
+        table = []
+        for values in product(*grid.values()):
+            with ExitStack() as stack:
+                for name, value in zip(grid, values, strict=True):
+                    stack.enter_context(patch(f"gcecore.aggregation.auto.{name}", value))
+                table.append([score(gcecore.aggregate(x).proba[y >= 0], y[y >= 0]) for x, y in sets])
+        scores = np.array(table)
+        return np.mean([scores[best(np.delete(scores, i, 1).sum(1)), i] for i in range(len(sets))])
+
+    priors = {"fitting.MAJORITY_ITEMS": (100, 1_000, 10_000), "fitting.LEANING_STRENGTH": (0.3, 1, 3)}
+    priors |= {"norms.CLASS_VOTES": (5, 20, 80), "spread.LEAST_STRENGTH": (1, 3, 10)}
+    right = mean_of(accuracy, np.argmax, priors)
+    links = {"calibration.UNSEEN": (1, 2, 4, 8), "calibration.MOST": (0.5, 0.6, 0.75, 0.9)}
+    error = mean_of(lambda *x: calibration(*x)[0], np.argmin, links)
+    print(f"Leaving each set out: accuracy {right:.2f}, calibration error {error:.1f}\n")
+
+
+def simulated() -> None:
+    """The default beside majority vote on many kinds of crowd, and its honesty on independent annotators."""
+    rng, gains, errors, covered = np.random.default_rng(1), [], [], []
+
+    def crowds(count: int, independent: bool) -> Iterator[tuple[gcecore.Annotations, np.ndarray]]:
+        return (any_design(lambda x: x[rng.integers(len(x))], independent).draw(seed) for seed in range(count))
+
+    for votes, truth in crowds(1_000, False):
+        gains.append([accuracy(gcecore.aggregate(votes, x).proba, truth) for x in ("majority", "auto", "dawid-skene")])
+    rows = [
+        [name, f"{gain.mean():+.1f}", f"{(gain < -1).sum()}", f"{(gain < -5).sum()}", f"{gain.min():.1f}"]
+        for name, gain in zip(("auto", "dawid-skene"), np.array(gains).T[1:] - np.array(gains).T[0], strict=True)
+    ]
+    print_table(["method", "mean gain", "crowds over 1 point under", "over 5 under", "worst"], rows)
+    for votes, truth in crowds(200, True):
+        result = gcecore.aggregate(votes)
+        errors.append(calibration(result.proba, truth)[0])
+        grades = gcecore.grade_annotators(result).to_frame().loc[votes.annotator_ids]
+        true = np.bincount(votes.annotators, votes.labels == truth[votes.items]) / np.bincount(votes.annotators)
+        covered.append(((grades.low <= true) & (true <= grades.high)).mean())
+    print(f"Independent annotators: calibration error {np.mean(errors):.1f}, at worst {max(errors):.1f}.", end=" ")
+    print(f"Intervals cover {np.mean(covered):.1%}, and under 90% in {(np.array(covered) < 0.9).sum()} crowds.\n")
+
+
+def with_gold() -> None:
+    """Accuracy on the other items, over 20 draws of the gold: the default / logistic regression on the votes."""
+    rows = []
+    for name, (votes, truth) in {
+        "llm_framing": votes_and_truth("llm_framing"),
+        **{x: judges(x, 1) for x in JUDGES},
+    }.items():
+        table, known = np.eye(2)[np.asarray(votes)].reshape(len(truth), -1), np.flatnonzero(truth >= 0)
+        row = [name, f"{accuracy(gcecore.aggregate(votes).proba[known], truth[known]):.1f}"]
+        for size in (30, 100):
+            scores = []
+            for seed in range(20):
+                gold, rest = np.split(np.random.default_rng(seed).permutation(known), [size])
+                result = gcecore.aggregate(
+                    votes, gold=dict(zip(votes.item_ids[gold], votes.classes[truth[gold]], strict=True))
+                )
+                regression = LogisticRegression().fit(table[gold], truth[gold]).predict_proba(table)
+                scores.append(
+                    [*(accuracy(x[rest], truth[rest]) for x in (result.proba, regression)), result.independent_votes]
+                )
+            ours, theirs, worth = np.mean(scores, 0)
+            row.append(f"{ours:.1f} / {theirs:.1f}")
+        rows.append([*row, f"{worth:.1f}"])
+    print_table(["six judges", "no gold", "30 gold", "100 gold", "independent votes"], rows)
 
 
 def confidence_grid() -> None:
@@ -74,5 +157,6 @@ def confidence_grid() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    real_sets()
-    confidence_grid()
+    parts = {part.__name__: part for part in (real_sets, left_out, simulated, with_gold, confidence_grid)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -11,6 +11,7 @@ import gcecore
 
 from .data import FOLDER, file_of
 from .harness import Row
+from .simulated import Design
 
 PEERS = {
     "dawid-skene": lambda n: crowdkit.DawidSkene(n, tol=-np.inf),
@@ -64,7 +65,27 @@ def row(method: str, iterations: int, name: str, data: Any) -> Row:
     )
 
 
+def beside_our_dawid_skene(name: str, design: Design) -> Row:
+    """From `Annotations`, so that the ratio is of the methods alone."""
+    sides = (
+        {method: partial(partial, gcecore.aggregate, method=method, max_iter=20, tol=0)}
+        for method in ("auto", "dawid-skene")
+    )
+    return Row("the default", f"{name}, 20 iterations", lambda: design.draw(0)[0], *sides)
+
+
 ROWS = [
+    beside_our_dawid_skene("10^6 votes, 5 classes, 2,000 annotators", Design(200_000, 5, 1, 5, 500)),
+    beside_our_dawid_skene("10^6 votes, 5 classes, 100,000 annotators", Design(200_000, 5, 1, 5, 10)),
+    beside_our_dawid_skene("10^6 votes, 2 classes, 10 annotators", Design(100_000, 2, 1, 10, 100_000)),
+    beside_our_dawid_skene("250,000 votes, 20 classes, 5,000 annotators", Design(50_000, 20, 1, 5, 50)),
+    Row(
+        "the default",
+        "10^6 votes from text ids, 20 iterations",
+        partial(simulated, 10**6),
+        *({method: partial(ours, method, 20)} for method in ("auto", "dawid-skene")),
+        agree=mostly_alike,
+    ),
     row("dawid-skene", 20, "10^6 votes", partial(simulated, 10**6)),
     row("one-coin", 20, "10^6 votes", partial(simulated, 10**6)),
     row("glad", 5, "10,000 votes", partial(simulated, 10**4)),

@@ -10,6 +10,8 @@ import gcecore
 
 FOLDER = Path(os.environ.get("GCECORE_DATA", Path(__file__).parents[2] / "shared" / "data"))
 AGGREGATION_SETS = ["bird", "dog", "rte", "web", "trec", "cf", "music", "sp", "zc_all", "product", "face"]
+AGGREGATION_SETS += ["labelme", "reuters", "enisear", "movie_3class", "mbic_bias", "mbic_opinion"]
+AGGREGATION_SETS += ["medrel_cause", "medrel_treat", "llm_framing"]
 
 
 def file_of(name: str, part: str) -> Path:

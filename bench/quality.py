@@ -60,7 +60,7 @@ def with_classifier(name: str, votes: gcecore.Annotations, labels: np.ndarray) -
 
 def main() -> None:
     rows = []
-    for name in [*AGGREGATION_SETS, "labelme"]:
+    for name in AGGREGATION_SETS:
         votes, truth = votes_and_truth(name)
         labels, majority = (gcecore.aggregate(votes, method).proba.argmax(1) for method in ("auto", "majority"))
         entropy = uncertainty(as_frame(votes), compute_by="task", aggregate=False).sort_index().to_numpy()

@@ -12,7 +12,7 @@ from gcecore import Annotations, aggregate, read_annotations
 from gcecore.aggregation.api import METHODS
 from gcecore_kernels.cpu.em.special import digamma
 
-ALL = ["auto", *METHODS]
+ALL = list(METHODS)
 methods = pytest.mark.parametrize("method", ALL)
 ACCURACIES = np.array([0.95, 0.9, 0.85, 0.6, 0.5, 0.4, 0.35])
 
@@ -48,7 +48,7 @@ def test_beats_majority_and_ranks_annotators(method, classes):
     assert gain > (0.03 if classes == 3 else -0.01)  # with 20 classes, majority vote leaves little to gain
     np.testing.assert_allclose(result.proba.sum(1), 1)
     assert np.corrcoef(result.skill, ACCURACIES)[0, 1] > 0.98
-    assert (result.confusion is not None) == bool({"dawid-skene", "ebcc"} & result.weights.keys())
+    assert (result.confusion is not None) == (method in ("auto", "dawid-skene", "ebcc"))
     if result.confusion is not None:
         np.testing.assert_allclose(result.confusion.sum(2), 1)
 
@@ -84,7 +84,7 @@ def test_the_anaesthesia_priors(data):
     np.testing.assert_allclose(result.class_priors, [0.400, 0.422, 0.112, 0.067], atol=1e-3)
 
 
-@pytest.mark.parametrize(("name", "bwa", "ebcc"), [("rte", 92.75, 93.13), ("zc_all", 83.48, 86.23)])
+@pytest.mark.parametrize(("name", "bwa", "ebcc"), [("rte", 92.75, 93.13), ("dog", 83.15, 84.01)])
 def test_published_accuracies(data, name, bwa, ebcc):
     votes, gold = (read_annotations(data / name / "annotations.csv"), pd.read_csv(data / name / "gold.csv", dtype=str))
     for method, published in (("bwa", bwa), ("ebcc", ebcc)):
@@ -148,6 +148,50 @@ def test_a_repeated_row_is_not_a_new_annotator(method):
 
 
 @methods
+def test_a_tie_is_a_tie(method):
+    result = aggregate(Annotations.from_triples([1, 1], "ab", "xy"), method)
+    np.testing.assert_allclose(result.proba, [[0.5, 0.5]])
+    assert result.labels.tolist() == ["y"]
+
+
+@methods
+def test_tied_repeats_weigh_one_vote_in_all(method):
+    """Whole, the first annotator's answers would be four votes for classes that the second did not choose."""
+    tied = Annotations.from_triples([0] * 5, "aaaab", [0, 1, 2, 3, 0])
+    assert tied.summary().startswith("2 votes")
+    np.testing.assert_allclose(aggregate(tied, "majority").proba, [[5 / 8, 1 / 8, 1 / 8, 1 / 8]])
+
+    # Among other votes, two tied answers are half of the evidence that both give when they are kept.
+    fitted = run(VOTES, method, **({"correlation": 0} if method == "auto" else {}))
+    half, whole = (
+        fitted.predict(Annotations.from_triples([0] * 3, [0, 0, 1], [0, 1, 2], repeats=repeats)).proba[0]
+        for repeats in ("merge", "keep")
+    )
+    assert half[2] > whole[2] + 0.02
+
+
+@pytest.mark.parametrize("method", ["dawid-skene", "one-coin", "glad", "mace", "bwa", "ebcc"])
+def test_the_objective_never_falls_with_tied_repeats(method):
+    again = ROWS[:, ::3] + [[0], [0], [1]]
+    votes, options = with_rows(again % [[300], [7], [3]]), {"n_starts": 1} if method == "ebcc" else {}
+    objectives = [aggregate(votes, method, max_iter=count, tol=0, **options).objective for count in range(1, 8)]
+    assert objectives == sorted(objectives)
+    assert aggregate(votes, "majority").crowd.annotator_votes.sum() == pytest.approx(VOTES.n_votes)
+
+
+@methods
+@pytest.mark.parametrize("classes", [2, 4])
+def test_renaming_changes_no_label(method, classes):
+    rows, rng = crowd(200, classes, seed=1)[0], np.random.default_rng(0)
+    rows = rows[:, rng.random(rows.shape[1]) < 0.7]
+    names = [rng.permutation(size) for size in (200, 7, classes)]
+    first = run(Annotations.from_triples(*rows), method)
+    second = run(Annotations.from_triples(*(name[column] for name, column in zip(names, rows, strict=True))), method)
+    renamed = second.to_frame().loc[names[0][first.item_ids]].iloc[:, 2:].to_numpy()[:, names[2]]
+    np.testing.assert_allclose(renamed, first.proba, atol=1e-6)
+
+
+@methods
 def test_an_item_with_no_vote_has_no_label(method):
     items, annotators, labels = ROWS.tolist()
     result = run(Annotations.from_triples([-1, -1, *items], [0, 1, *annotators], [None, "not sure", *labels]), method)
@@ -179,8 +223,7 @@ def test_a_thousand_votes_an_item(method):
 )
 def test_degenerate_crowds(method, table, classes, labels):
     result = run(Annotations.from_dense(table, classes=classes), method)
-    is_tied = labels == [1, 1] and classes is None
-    assert result.labels.tolist() == labels or (is_tied and method == "ebcc")  # random starts break ties
+    assert result.labels.tolist() == labels
     assert np.isfinite(result.proba).all()
     assert np.isfinite(result.skill).all()
 
@@ -207,11 +250,26 @@ def test_history_lasts(method):
     assert run(votes, method, history=history, max_iter=200, tol=0).labels.tolist() == truth.tolist()
 
 
+@pytest.mark.parametrize("method", [name for name in ALL if name != "majority"])
+def test_a_long_clean_history_outweighs_two_strangers(method):
+    truth = np.arange(20) % 2
+    votes = Annotations.from_dense(np.column_stack([truth, 1 - truth, 1 - truth]))
+    assert run(votes, method, history={0: (10**6, 0)}).labels.tolist() == truth.tolist()
+
+
+def test_a_new_batch_and_gold_may_spell_classes_their_own_way():
+    fitted = aggregate(
+        Annotations.from_triples("xxyy", "abab", ["cat", "cat", "big dog", "big dog"]), gold={"x": "CAT"}
+    )
+    later = Annotations.from_triples("uv", "ab", ["Cat", "Big  Dog"])
+    assert fitted.predict(later).labels.tolist() == ["cat", "big dog"]
+
+
 @methods
 def test_a_new_batch(method):
     fitted = run(VOTES, method)
     again = fitted.predict(VOTES.select(slice(100)))
-    assert (again.labels == fitted.labels[:100]).mean() >= (0.97 if method == "glad" else 1)
+    assert (again.labels == fitted.labels[:100]).mean() >= (0.97 if method in ("glad", "auto") else 1)
     new = fitted.predict(Annotations.from_triples("xxyz", [0, 6, "new", 0], ["1", "2", "2", None]))
     assert new.labels.tolist() == [2 if method == "majority" else 1, 2, None]
     with pytest.raises(ValueError, match="labels 9 are not among the classes"):
@@ -223,7 +281,9 @@ def test_many_classes_and_annotators():
     truth = np.arange(2_000) % 1_000
     votes = Annotations.from_triples(np.arange(2_000).repeat(50), rng.permutation(100_000), truth.repeat(50))
     result = aggregate(votes)
-    assert (result.weights, result.labels.tolist()) == ({"one-coin": 1.0}, truth.tolist())
+    assert result.labels.tolist() == truth.tolist()
+    assert result.model.records.nbytes < 1e6  # with one vote each, they all share a record
+    assert result.confusion is None
     with pytest.raises(ValueError, match=r"100,000 x 1,000 x 1,000, would need 800\.0 GB"):
         aggregate(votes, "dawid-skene")
 

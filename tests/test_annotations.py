@@ -44,7 +44,15 @@ def test_repeats_leave_each_annotators_most_frequent_answers(rows):
     most = {row for row, n in counts.items() if n == max(m for other, m in counts.items() if other[:2] == row[:2])}
     votes = Annotations.from_triples(*zip(*rows, strict=True))
     assert Counter(triples(votes)) == Counter(most)
-    assert votes.set_aside.get("repeated", 0) == len(rows) - len(most)
+    tied = Counter(row[:2] for row in most)
+    assert votes.set_aside.get("repeated", 0) == len(rows) - len(tied)
+    ties = [1] * votes.n_votes if votes.ties is None else votes.ties.tolist()
+    assert ties == [tied[row[:2]] for row in triples(votes)]
+
+
+@pytest.mark.parametrize("table", [[[-1, 1], [-1, None]], np.array([[-1, 1], [-1, np.nan]])])
+def test_negative_cells_are_counted(table):
+    assert Annotations.from_dense(table).summary().endswith("in 1 classes; set aside: 2 negative")
 
 
 @pytest.mark.parametrize(

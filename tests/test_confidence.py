@@ -3,7 +3,7 @@
      a        b        c            first P(Yes), by majority
 x    Yes (1)  Yes (7)  No (2)       2/3
 y    Yes (3)  No (-)   No (4)       1/3
-z    No (7)   Yes (4)  Not sure     1/2, a tie, so Yes
+z    No (7)   Yes (4)  Not sure     1/2, a tie: half an agreement each
 """
 
 from math import exp
@@ -15,7 +15,7 @@ from gcecore import Annotations, aggregate
 
 ANSWERS = ["Yes", "Yes", "No", "Yes", "No", "No", "No", "Yes", "NotSure"]
 FAMILIARITY = [1, 7, 2, 3, None, 4, 7, 4, 5]
-A, B, C = 1 / 3, 1, 1 / 2  # hard confidences after one M step
+A, B, C = 1 / 2, 5 / 6, 1 / 2  # hard confidences after one M step
 
 
 def share(yes, no):
@@ -36,8 +36,8 @@ def from_weights(a, b, c):
         ),
         ({"boost": "exp"}, from_weights(exp(A), exp(B), exp(C))),
         ({"boost": 2}, from_weights(A**2, B**2, C**2)),
-        # a: Yes 1/2, No 0. b: Yes 1, No 1. c: No 1/2.
-        ({"per_answer": True}, [share(1 / 2 + 1, 1 / 2), share(1 / 2, 1 + 1 / 2), 1]),
+        # a: Yes 1/2, No 1/2. b: Yes 3/4, No 1. c: No 1/2.
+        ({"per_answer": True}, [share(1 / 2 + 3 / 4, 1 / 2), share(1 / 2, 1 + 1 / 2), share(3 / 4, 1 / 2)]),
         # a: Yes 1/2, No 1/2. b: Yes 7/12, No 2/3. c: No 1/2.
         (
             {"per_answer": True, "evaluation": "soft"},
@@ -46,7 +46,7 @@ def from_weights(a, b, c):
         ({"familiarity": True}, [share(0 + B, C / 6), share(A / 3, B / 2 + C / 2), share(B / 2, A)]),
         (
             {"familiarity": True, "boost": 2},
-            [share(1, C**2 / 6), share(A**2 / 3, 1 / 2 + C**2 / 2), share(1 / 2, A**2)],
+            [share(B**2, C**2 / 6), share(A**2 / 3, B**2 / 2 + C**2 / 2), share(B**2 / 2, A**2)],
         ),
         ({"correction": True}, [share(0.6 + 0.8, 0.9), share(A, B + 0.8), 1 / 2]),
         ({"correction": True, "familiarity": True}, [share(0.6 + 0.8, 0.9), share(A / 3, B / 2 + 0.8), 1 / 2]),

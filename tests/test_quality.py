@@ -54,7 +54,7 @@ def test_flags_and_confusions():
 
 def test_a_verdict_is_the_posterior_without_that_annotator():
     votes = Annotations.from_dense(crowd(np.linspace(0.5, 0.9, 6), items=60)[0])
-    result = aggregate(votes)
+    result = aggregate(votes, correlation=0.3).predict(votes)  # the records now hold none of these votes
     verdicts, theirs = verdicts_of(result), votes.annotators == 2
     without = result.predict(votes.select_votes(~theirs)).proba
     np.testing.assert_allclose(verdicts.support[theirs], without[votes.items[theirs], votes.labels[theirs]])
@@ -70,6 +70,12 @@ def test_nobody_is_graded_against_their_own_votes(repeats):
     assert grades.annotator_ids[-2:].tolist() == ["one vote", "alone"]
     assert grades.judged[-2:].tolist() == [1, 0]
     assert np.isnan(grades.accuracy[-1])
+
+
+def test_a_crowd_that_used_one_class_is_graded():
+    grades = grade_annotators(Annotations.from_dense(np.full((6, 3), "ok")))
+    assert (grades.judged.tolist(), grades.accuracy.tolist(), grades.flag.tolist()) == ([6] * 3, [1] * 3, [""] * 3)
+    assert "by agreement alone" in repr(grades)
 
 
 def test_gold_judges_an_annotator_who_is_alone():

@@ -9,7 +9,7 @@ import numpy as np
 from ..data.annotations import Annotations
 from ..data.answers import spelling
 from ..data.ids import locate, objects, some
-from . import auto
+from .auto.fitting import Auto
 from .crowd import Crowd, check_size
 from .methods.bwa import Bwa
 from .methods.confidence import Confidence
@@ -22,6 +22,7 @@ from .methods.one_coin import OneCoin
 from .result import Aggregation
 
 METHODS: dict[str, Any] = {
+    "auto": Auto,
     "majority": Majority,
     "confidence": Confidence,
     "dawid-skene": DawidSkene,
@@ -62,13 +63,10 @@ def aggregate(
     if method == "confidence":
         votes = _yes_last(votes, options)
     crowd = Crowd.of(votes, votes.gold_codes(gold), _history_of(votes, history))
-    if votes.n_classes < 2 or not votes.n_votes:
-        blend = auto.Blend({"majority": Majority().fit(crowd)} if crowd.n_items else {}, {"majority": 1.0})
-    elif method == "auto":
-        blend = auto.blend(crowd, max_iter, tol, **options)
-    else:
-        blend = auto.Blend({method: METHODS[method](**options).fit(crowd, max_iter, tol)}, {method: 1.0})
-    return Aggregation.of(method, votes, crowd, blend)
+    chosen = METHODS[method](**options)
+    if votes.n_classes < 2 or not votes.n_votes:  # there is nothing to disagree about, and so no use for history
+        chosen, crowd = Majority(), Crowd.of(votes, votes.gold_codes(gold))
+    return Aggregation.of(method, votes, crowd, chosen.fit(crowd, max_iter, tol) if crowd.n_items else None)
 
 
 def _check(votes: Annotations, method: str, max_iter: int | None, tol: float | None, options: dict[str, Any]) -> None:
@@ -76,9 +74,9 @@ def _check(votes: Annotations, method: str, max_iter: int | None, tol: float | N
         raise TypeError(
             f"votes must be Annotations, not {type(votes).__name__}: see Annotations.from_frame and from_dense"
         )
-    if method != "auto" and method not in METHODS:
-        raise ValueError(f"method must be one of {some(['auto', *METHODS], 9)}, not {method!r}")
-    allowed = ["correlation"] if method == "auto" else [field.name for field in fields(METHODS[method])]
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {some(METHODS, 9)}, not {method!r}")
+    allowed = [field.name for field in fields(METHODS[method])]
     if unknown := options.keys() - set(allowed):
         raise TypeError(f"the method {method!r} has no option {some(unknown)}. It has: {some(allowed, 9) or 'none'}")
     if max_iter is not None and max_iter < 1:
@@ -88,6 +86,8 @@ def _check(votes: Annotations, method: str, max_iter: int | None, tol: float | N
             raise ValueError(f"{name} must be 0 or more, not {value}")
     if method in ("dawid-skene", "ebcc"):
         check_matrices(votes)
+    if method == "auto":
+        check_size("the crowd's confusion matrix", votes.n_classes, votes.n_classes, advice="Use the method 'one-coin'")
     check_size(
         "the posteriors",
         votes.n_items,

@@ -6,6 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gcecore_kernels.cpu.em.special import TIE, winners
+
 from .crowd import Crowd
 
 
@@ -28,17 +30,6 @@ class Fit(NamedTuple):
     @property
     def proba(self) -> np.ndarray:
         return self.method.by_class(self.states)
-
-    def carried_to(self, crowd: Crowd, annotators: np.ndarray, votes: np.ndarray) -> "Fit":
-        """One E step on other items. `annotators` maps theirs to the fitted ones, with -1 for a new one.
-
-        A new annotator is the average fitted one, weighted by their `votes`.
-        """
-        rows = self.parameters.annotators[annotators]
-        rows[annotators < 0] = np.tensordot(votes / votes.sum(), self.parameters.annotators, 1)
-        parameters, states = (Parameters(rows, self.parameters.shared), np.zeros((crowd.n_items, self.states.shape[1])))
-        self.method.expect(crowd, parameters, states)
-        return self._replace(parameters=parameters, states=states, objective=None)
 
 
 class Method(ABC):
@@ -69,32 +60,53 @@ class Method(ABC):
         """(R, K, K): by annotator, true class and answer, if the method models that."""
         return None
 
-    def chances(self, parameters: Parameters, annotators: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """(votes, states): the chance of each vote in each hidden state. The methods of "auto" have this."""
-        raise NotImplementedError
-
     def by_class(self, states: np.ndarray) -> np.ndarray:
         """From hidden states to class probabilities."""
         return states
 
     def fit(self, crowd: Crowd, max_iter: int | None = None, tol: float | None = None) -> Fit:
-        limits = self.max_iter if max_iter is None else max_iter, self.tol if tol is None else tol
-        return max(
-            (self._run(crowd, *start, *limits) for start in self.starts(crowd)), key=lambda fit: fit.objective or 0
-        )
+        fits = (self.run(crowd, *start, max_iter, tol) for start in self.starts(crowd))
+        return max(fits, key=lambda fit: fit.objective or 0)
 
-    def _run(self, crowd: Crowd, proba: np.ndarray, priors: Any, max_iter: int, tol: float) -> Fit:
-        parameters, iterations, change = None, 0, np.inf
-        while parameters is None or (iterations < max_iter and not change < tol):
-            parameters = self.maximise(crowd, proba, priors, parameters)
+    def run(
+        self,
+        crowd: Crowd,
+        proba: np.ndarray,
+        priors: Any,
+        max_iter: int | None,
+        tol: float | None,
+        last: Parameters | None = None,
+    ) -> Fit:
+        """Iterate from these posteriors, in place."""
+        tol, iterations, change = self.tol if tol is None else tol, 0, np.inf
+        while iterations < (max_iter or self.max_iter) and not change < tol:
+            last = parameters = self.maximise(crowd, proba, priors, last)
             change, evidence = self.expect(crowd, parameters, proba)
             iterations += 1
         objective = self.objective(crowd, parameters, priors, proba, evidence)
         return Fit(self, parameters, proba, objective, iterations, bool(change < tol))
 
+    def carry(self, fit: Fit, crowd: Crowd, annotators: np.ndarray, votes: np.ndarray) -> Fit:
+        """One E step on other items. `annotators` maps theirs to the fitted ones, with -1 for a new one.
+
+        A new annotator is the average fitted one, weighted by their `votes`.
+        """
+        rows = fit.parameters.annotators[annotators]
+        rows[annotators < 0] = np.tensordot(votes / votes.sum(), fit.parameters.annotators, 1)
+        parameters, states = Parameters(rows, fit.parameters.shared), np.zeros((crowd.n_items, fit.states.shape[1]))
+        self.expect(crowd, parameters, states)
+        return fit._replace(parameters=parameters, states=states, objective=None)
+
 
 def column_sums(proba: np.ndarray) -> np.ndarray:
     return np.einsum("nk->k", proba)  # several times as fast as `sum` when rows are short
+
+
+def hardened(proba: np.ndarray) -> np.ndarray:
+    """1 for each row's likeliest class, in equal parts where several tie."""
+    tops = (proba >= np.take_along_axis(proba, winners(proba)[:, None], 1) - TIE).astype(float)
+    tops /= np.einsum("nk->n", tops)[:, None]
+    return tops
 
 
 def class_prior(proba: np.ndarray, pseudo_count: float = 1.0) -> np.ndarray:

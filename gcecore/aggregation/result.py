@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from gcecore_kernels.cpu.em.special import winners
+from gcecore_kernels.ops.crowd import Confusions
 
 from ..data.annotations import Annotations
 from ..data.ids import locate
-from .auto import Blend
-from .crowd import Crowd
-from .em import class_prior
+from .auto.model import Model
+from .crowd import MAX_ENTRIES, Crowd
+from .em import Fit, class_prior
+from .methods.majority import Majority
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,11 +33,11 @@ class Aggregation:
     proba: np.ndarray  # (items, classes)
     annotator_ids: np.ndarray
     crowd: Crowd  # the labelled items, as the methods see them
-    blend: Blend  # the fitted methods, with their own parameters
+    fit: Fit | None  # the method, with its own parameters. None if no item is labelled
 
     @classmethod
-    def of(cls, method: str, votes: Annotations, crowd: Crowd, blend: Blend) -> "Aggregation":
-        proba = blend.proba(crowd) if blend.fits else np.ones((crowd.n_items, crowd.n_classes))
+    def of(cls, method: str, votes: Annotations, crowd: Crowd, fit: Fit | None) -> "Aggregation":
+        proba = np.ones((0, crowd.n_classes)) if fit is None else fit.proba
         codes = winners(proba)
         labels, confidence = votes.classes[codes], np.take_along_axis(proba, codes[:, None], 1)[:, 0]
         if crowd.n_items < votes.n_items:
@@ -43,25 +45,47 @@ class Aggregation:
                 _with_gaps(values, crowd.labelled, fill)
                 for values, fill in ((labels.astype(object), None), (confidence, np.nan), (proba, class_prior(proba)))
             )
-        return cls(method, votes.item_ids, labels, confidence, votes.classes, proba, votes.annotator_ids, crowd, blend)
+        return cls(method, votes.item_ids, labels, confidence, votes.classes, proba, votes.annotator_ids, crowd, fit)
 
     @property
     def iterations(self) -> int:
-        return max((fit.iterations for fit in self.blend.fits.values()), default=0)
+        return 0 if self.fit is None else self.fit.iterations
 
     @property
     def converged(self) -> bool:
-        return all(fit.converged for fit in self.blend.fits.values())
+        return self.fit is None or self.fit.converged
 
     @property
     def objective(self) -> float | None:
         """What the method's iterations raise. "majority", "confidence" and "auto" have none."""
-        return self.blend.fits[self.method].objective if self.method in self.blend.fits else None
+        return None if self.fit is None else self.fit.objective
 
     @property
-    def weights(self) -> dict[str, float]:
-        """The methods that "auto" blended."""
-        return self.blend.weights
+    def model(self) -> Model | None:
+        """The default method's, if it had anything to fit."""
+        shared = None if self.fit is None else self.fit.parameters.shared
+        return shared if isinstance(shared, Model) else None
+
+    @property
+    def weights(self) -> dict[Any, float]:
+        """The annotators whom "auto" found voting as one, and what a vote of each counts for."""
+        weights = np.ones(len(self.annotator_ids)) if self.model is None else self.model.weights
+        return dict(zip(self.annotator_ids[weights < 1].tolist(), weights[weights < 1].tolist(), strict=True))
+
+    @property
+    def independent_votes(self) -> float | None:
+        """How many independent votes those on an item are worth, on average. Only "auto" estimates it.
+
+        With a fair sample of gold it is measured there. Without, it is what the confidences assume.
+        """
+        if self.model is None:
+            return None
+        if self.model.correction is None:
+            votes, overlaps = self.model.worth(self.crowd)
+        else:
+            votes = self.crowd.item_votes
+            overlaps = self.model.correction.correlation * (votes - 1).clip(0)
+        return float((votes / (1 + overlaps)).mean())
 
     @cached_property
     def class_priors(self) -> np.ndarray:
@@ -84,12 +108,15 @@ class Aggregation:
 
     @cached_property
     def confusion(self) -> np.ndarray | None:
-        """(R, K, K): by annotator, true class and answer. None if no method of the fit has such matrices."""
-        matrices = {name: fit.method.confusions(fit.parameters) for name, fit in self.blend.fits.items()}
-        found = {name: matrix for name, matrix in matrices.items() if matrix is not None}
-        if not found:
+        """(R, K, K): by annotator, true class and answer. None if the method has none, or they would pass 4.3 GB."""
+        if self.fit is None or len(self.annotator_ids) * len(self.classes) ** 2 > MAX_ENTRIES:
             return None
-        return np.average(list(found.values()), axis=0, weights=[self.weights[name] for name in found])
+        return self.fit.method.confusions(self.fit.parameters)
+
+    @property
+    def confusion_logits(self) -> Confusions | None:
+        """The same matrices in 2K numbers an annotator, as `crowd_loss` takes them. Only "auto" has them."""
+        return None if self.model is None else self.model.confusions()
 
     def predict(self, votes: Annotations) -> "Aggregation":
         """Label a new batch from the fitted annotators, with no refitting.
@@ -102,8 +129,9 @@ class Aggregation:
             self.crowd.annotator_votes,
             Crowd.of(votes),
         )
-        fits = {name: fit.carried_to(crowd, places, counts) for name, fit in self.blend.fits.items()}
-        return Aggregation.of(self.method, votes, crowd, self.blend._replace(fits=fits))
+        if self.fit is None or not crowd.n_items:  # nothing was learned, or there is nothing to label
+            return Aggregation.of(self.method, votes, crowd, Majority().fit(crowd) if crowd.n_items else None)
+        return Aggregation.of(self.method, votes, crowd, self.fit.method.carry(self.fit, crowd, places, counts))
 
     def to_frame(self) -> Any:
         """A pandas frame by item: its label, its confidence, and the probability of each class."""

@@ -10,7 +10,7 @@ import numpy as np
 from gcecore_kernels.values import check_offsets
 
 from . import csr
-from .answers import ABSTENTIONS, as_classes, as_familiarity
+from .answers import ABSTENTIONS, as_classes, as_familiarity, spelt_as
 from .frames import find_triples
 from .ids import Coded, encode, is_missing, locate, objects, some, tidy
 
@@ -38,18 +38,24 @@ class Annotations:
     familiarity: np.ndarray | None = None  # for each vote: 1 to 7, or 0 where it was not given
     set_aside: Mapping[str, int] = field(default_factory=dict)  # how many answers are no vote, by reason
     respelled: Mapping[Any, Any] = field(default_factory=dict)  # labels that a reader merged into others
+    ties: np.ndarray | None = None  # for each vote: how many of its annotator's answers share it. None for all 1
 
     def __post_init__(self) -> None:
         """Kernels index by these codes, so they are checked once here and then locked."""
-        limits = {"offsets": 2**62, "annotators": self.n_annotators, "labels": self.n_classes, "familiarity": 8}
-        for (name, limit), dtype in zip(limits.items(), (np.int64, np.int32, np.int32, np.int8), strict=True):
-            if getattr(self, name) is None and name == "familiarity":
+        for name, dtype, least, most in (
+            ("offsets", np.int64, 0, 2**62),
+            ("annotators", np.int32, 0, self.n_annotators - 1),
+            ("labels", np.int32, 0, self.n_classes - 1),
+            ("familiarity", np.int8, 0, 7),
+            ("ties", np.int32, 1, 2**31 - 1),
+        ):
+            if getattr(self, name) is None and name in ("familiarity", "ties"):
                 continue
             codes, size = (np.asarray(getattr(self, name)), self.n_items + 1 if name == "offsets" else self.n_votes)
             if codes.shape != (size,) or (size and codes.dtype.kind not in "iu"):
                 raise ValueError(f"{name} must be {size:,} integers, not {codes.dtype} of shape {codes.shape}")
-            if size and not 0 <= codes.min() <= codes.max() < limit:
-                raise ValueError(f"{name} must be from 0 to {limit - 1}, not {codes.min()} to {codes.max()}")
+            if size and not least <= codes.min() <= codes.max() <= most:
+                raise ValueError(f"{name} must be from {least} to {most}, not {codes.min()} to {codes.max()}")
             self._lock(name, np.ascontiguousarray(codes, dtype))
         check_offsets(self.offsets, self.n_votes)
         if self.offsets[-1] != self.n_votes:
@@ -80,8 +86,8 @@ class Annotations:
             familiarity: a fourth column, of each annotator's own rating from 1 to 7.
             classes: every class, in the order wanted. By default, those that were voted for.
             abstain: answers that are no vote, as are None, NaN and empty text. Their items stay listed.
-            repeats: "merge" counts an annotator's most frequent answer on an item once, and answers that
-                tie once each. "keep" counts every row, for real re-ratings.
+            repeats: "merge" counts an annotator's most frequent answer on an item once. Answers that tie
+                share that vote. "keep" counts every row, for real re-ratings.
         """
         if repeats not in ("merge", "keep"):
             raise ValueError(f"repeats must be 'merge' or 'keep', not {repeats!r}")
@@ -101,9 +107,11 @@ class Annotations:
         labels = as_classes(answers, classes, abstain)
         table = csr.build(items, annotators, labels, familiarity, repeats == "keep")
         answered, voted = (int(np.count_nonzero(column.codes >= 0)) for column in (answers, labels))
-        counts = {"blank": sizes[0] - answered, "abstaining": answered - voted, "repeated": voted - len(table.labels)}
+        repeated = voted - _whole_votes(table.labels, table.ties)
+        counts = {"blank": sizes[0] - answered, "abstaining": answered - voted, "repeated": repeated}
         set_aside = {reason: count for reason, count in counts.items() if count}
-        return cls(*table[:3], items.values, annotators.values, labels.values, table.familiarity, set_aside)
+        ids = items.values, annotators.values, labels.values
+        return cls(*table[:3], *ids, table.familiarity, set_aside, ties=table.ties)
 
     @classmethod
     def from_frame(cls, frame: Any, **options: Any) -> Self:
@@ -124,14 +132,17 @@ class Annotations:
     def from_dense(cls, table: Any, **options: Any) -> Self:
         """From an (N, R) table, in which a negative number, NaN or None is no vote.
 
+        `set_aside` and the summary count the negative ones, in case they were meant as a class.
         Rows and columns keep their order. Their ids are a pandas frame's own, or else their positions.
         The options are those of `from_triples`.
         """
         cells = np.asarray(table) if hasattr(table, "__array__") else np.array(table, object)
         if cells.ndim != 2:
             raise ValueError(f"the table must have shape (items, annotators), not {cells.shape}")
-        rows, columns = np.nonzero(cells >= 0 if cells.dtype.kind in "biuf" else np.ones(cells.shape, bool))
-        votes = cls._from_cells(cells.shape, rows, columns, cells[rows, columns], options)
+        is_numeric = cells.dtype.kind in "biuf"  # then the empty cells of a large table need never be listed
+        rows, columns = np.nonzero(cells >= 0 if is_numeric else np.ones(cells.shape, bool))
+        negative = int(np.count_nonzero(cells < 0)) if is_numeric else 0
+        votes = cls._from_cells(cells.shape, rows, columns, cells[rows, columns], options, negative)
         if not hasattr(table, "iloc"):
             return votes
         for name, index in (("item", table.index), ("annotator", table.columns)):
@@ -146,15 +157,19 @@ class Annotations:
         return cls._from_cells(cells.shape, cells.row, cells.col, cells.data, options)
 
     @classmethod
-    def _from_cells(cls, shape: Any, rows: np.ndarray, columns: np.ndarray, cells: np.ndarray, options: Any) -> Self:
-        labels = encode(cells)
-        labels = labels.keep([not (isinstance(x, Real) and x < 0) for x in labels.values.tolist()])
+    def _from_cells(
+        cls, shape: Any, rows: np.ndarray, columns: np.ndarray, cells: np.ndarray, options: Any, negative: int = 0
+    ) -> Self:
+        answers = encode(cells)
+        labels = answers.keep([not (isinstance(x, Real) and x < 0) for x in answers.values.tolist()])
         voted = labels.codes >= 0
+        negative += int(np.count_nonzero(answers.codes[~voted] >= 0))
         items, annotators = (
             Coded(codes[voted].astype(np.int32), np.arange(size))
             for codes, size in zip((rows, columns), shape, strict=True)
         )
-        return cls.from_triples(items, annotators, labels.take(voted), **options)
+        votes = cls.from_triples(items, annotators, labels.take(voted), **options)
+        return replace(votes, set_aside={**votes.set_aside, "negative": negative}) if negative else votes
 
     @property
     def n_items(self) -> int:
@@ -192,13 +207,17 @@ class Annotations:
         return self._with(csr.offsets_of(mask)[self.offsets], mask, self.item_ids)
 
     def _with(self, offsets: np.ndarray, slots: np.ndarray, item_ids: np.ndarray) -> Self:
-        familiarity = None if self.familiarity is None else self.familiarity[slots]
+        familiarity, ties = (None if column is None else column[slots] for column in (self.familiarity, self.ties))
         votes = self.annotators[slots], self.labels[slots]
-        return type(self)(offsets, *votes, item_ids, self.annotator_ids, self.classes, familiarity)
+        return type(self)(offsets, *votes, item_ids, self.annotator_ids, self.classes, familiarity, ties=ties)
 
     def with_classes(self, classes: Iterable[Any]) -> Self:
-        """The same votes, coded by these classes, which must include every one that has a vote."""
-        labels = as_classes(Coded(self.labels, self.classes).compact(), classes, abstain=())
+        """The same votes, coded by these classes, which must include every one that has a vote.
+
+        As in a file, a label matches a class that differs from it only in case or spacing.
+        """
+        classes = tidy(classes)
+        labels = as_classes(spelt_as(classes, Coded(self.labels, self.classes).compact()), classes, abstain=())
         return replace(self, labels=labels.codes, classes=labels.values)
 
     def gold_codes(self, gold: Mapping[Any, Any] | None) -> np.ndarray | None:
@@ -207,7 +226,7 @@ class Annotations:
         if not pairs:
             return None
         ids, labels = map(objects, zip(*pairs, strict=True))
-        items, classes = locate(self.item_ids, ids), locate(self.classes, labels)
+        items, classes = locate(self.item_ids, ids), locate(self.classes, spelt_as(self.classes, encode(labels)))
         if (items < 0).any():
             raise ValueError(f"there is gold for the items {some(ids[items < 0])}, which are not among the votes")
         if (classes < 0).any():
@@ -257,9 +276,13 @@ class Annotations:
     def summary(self) -> str:
         """What was read, and what was set aside."""
         text = (
-            f"{self.n_votes:,} votes on {self.n_items:,} items by {self.n_annotators:,} annotators, "
-            f"in {self.n_classes:,} classes"
+            f"{_whole_votes(self.labels, self.ties):,} votes on {self.n_items:,} items "
+            f"by {self.n_annotators:,} annotators, in {self.n_classes:,} classes"
         )
         aside = ", ".join(f"{count:,} {reason}" for reason, count in self.set_aside.items())
         merged = ", ".join(f"{old!r} as {new!r}" for old, new in list(self.respelled.items())[:10])
         return text + (f"; set aside: {aside}" if aside else "") + (f"; read {merged}" if merged else "")
+
+
+def _whole_votes(labels: np.ndarray, ties: np.ndarray | None) -> int:
+    return len(labels) if ties is None else round((1 / ties).sum())

@@ -20,6 +20,15 @@ def spelling(value: Any) -> Any:
     return re.sub(r"\s|(?<=\d)\.0$", "", normalize("NFC", value.casefold())) if isinstance(value, str) else value
 
 
+def spelt_as(classes: np.ndarray, answers: Coded) -> Coded:
+    """Respell each answer that is no class, but has the spelling of exactly one."""
+    spellings = [spelling(str(value)) for value in classes.tolist()]
+    counts = Counter(spellings)
+    known = {key: value for key, value in zip(spellings, classes.tolist(), strict=True) if counts[key] == 1}
+    pairs = zip(answers.values.tolist(), locate(classes, answers.values), strict=True)
+    return answers.recode(*encode([x if place >= 0 else known.get(spelling(str(x)), x) for x, place in pairs]))
+
+
 def _letters(value: Any) -> str:
     """Text without its case, spacing or joining marks, so that NotSure and not_sure are "not sure"."""
     return re.sub(r"[_'\u2019]|(?<=\w)-", "", spelling(str(value)))

@@ -14,6 +14,7 @@ class Csr(NamedTuple):
     annotators: np.ndarray
     labels: np.ndarray
     familiarity: np.ndarray | None
+    ties: np.ndarray | None
 
 
 def offsets_of(counts: np.ndarray) -> np.ndarray:
@@ -51,8 +52,7 @@ def build(items: Coded, annotators: Coded, labels: Coded, familiarity: np.ndarra
             keys[block] |= np.left_shift(column[block], shift, dtype=np.int64)
     keys.sort()
     keys = keys[np.searchsorted(keys, 0) :]  # a missing label's -1 made its key negative
-    if not keep_repeats:
-        keys = _without_repeats(keys, shifts[1], shifts[2])
+    keys, ties = (keys, None) if keep_repeats else _without_repeats(keys, shifts[1], shifts[2])
 
     unpacked = [np.empty(len(keys), column.dtype) for column in columns[1:]]
     counts = np.zeros(len(items.values), np.int64)
@@ -61,25 +61,31 @@ def build(items: Coded, annotators: Coded, labels: Coded, familiarity: np.ndarra
             out[block] = (keys[block] >> shift) & ((1 << width) - 1)
         item = keys[block] >> shifts[0]
         counts[item[0] : item[-1] + 1] += np.bincount(item - item[0])
-    return Csr(offsets_of(counts), unpacked[0], unpacked[1], None if familiarity is None else unpacked[2])
+    return Csr(offsets_of(counts), unpacked[0], unpacked[1], None if familiarity is None else unpacked[2], ties)
 
 
 def _run_starts(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
 
 
-def _without_repeats(keys: np.ndarray, pair_shift: int, label_shift: int) -> np.ndarray:
-    """Keep each annotator's most frequent answer on an item once. Answers that tie are each kept once."""
+def _without_repeats(keys: np.ndarray, pair_shift: int, label_shift: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """Keep each annotator's most frequent answers on an item once, and count how many tie, if any do."""
     same = np.zeros(len(keys) + 1, bool)  # as the vote before, in item and annotator
     for block in _blocks(len(keys) - 1):
         same[1:-1][block] = (keys[1:][block] ^ keys[:-1][block]) >> pair_shift == 0
     keep = ~(same[1:] | same[:-1])
     if keep.all():
-        return keys
+        return keys, None
     repeated = np.flatnonzero(~keep)
     answers = _run_starts(keys[repeated] >> label_shift)
     times = np.diff(answers, append=len(repeated))
     pairs = _run_starts(keys[repeated[answers]] >> pair_shift)
     most = np.repeat(np.maximum.reduceat(times, pairs), np.diff(pairs, append=len(answers)))
-    keep[repeated[(answers + times - 1)[times == most]]] = True
-    return keys[keep]
+    winners = repeated[(answers + times - 1)[times == most]]
+    keep[winners] = True
+    tied = np.diff(_run_starts(keys[winners] >> pair_shift), append=len(winners))
+    if tied.max() == 1:
+        return keys[keep], None
+    ties = np.ones(len(keys), np.int32)
+    ties[winners] = tied.repeat(tied)
+    return keys[keep], ties[keep]

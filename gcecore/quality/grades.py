@@ -32,6 +32,7 @@ class Grades:
     mistakes: np.ndarray  # the class that they most often miss, or None
     mistaken_for: np.ndarray  # and what they answer in its place
     classes: np.ndarray
+    gold: int  # how many items had gold. With none, the grades measure agreement
     _verdicts: Verdicts  # its annotators are lines of this table
 
     def confusion(self, annotator: Any = None, rows: Any = None) -> np.ndarray:
@@ -62,16 +63,18 @@ class Grades:
 
     def __repr__(self) -> str:
         spammers, adversaries = (np.count_nonzero(self.flag == name) for name in ("spammer", "adversary"))
-        return f"<Grades of {len(self.flag):,} annotators: {spammers:,} spammers, {adversaries:,} adversaries>"
+        basis = f"with {self.gold:,} gold items" if self.gold else "by agreement alone"
+        return f"<Grades of {len(self.flag):,} annotators, {basis}: {spammers:,} spammers, {adversaries:,} adversaries>"
 
 
 def grade_annotators(votes: Annotations | Aggregation, gold: Mapping[Any, Any] | None = None) -> Grades:
     """Estimate each annotator's accuracy, and flag spammers and adversaries.
 
-    A vote's *support* is the probability that the item's other votes give its answer. Annotators are ranked
-    by their mean support. That understates a good one's accuracy, since the others err too, so one increasing
-    curve for the whole crowd maps it to the accuracy that the models expect. A spammer's answers get clearly
-    less support than the crowd's, and little more than guesses would. An adversary's get less than guesses.
+    Accuracy is the mean probability that their votes are right, on items that have gold or another annotator.
+    With no gold, that measures agreement with the others: a mistake that they all share counts as right.
+
+    Flags rest on a vote's *support*: the probability that the item's other votes give its answer. A spammer's
+    answers get clearly less than the crowd's, and little more than guesses would. An adversary's get less than guesses.
 
     Args:
         votes: the votes, or the result of `aggregate` on them by "auto".
@@ -86,8 +89,10 @@ def grade_annotators(votes: Annotations | Aggregation, gold: Mapping[Any, Any] |
     span = max(right - (1 - right) / max(crowd.n_classes - 1, 1), 1e-6)  # of support, from wrong to right
 
     score, error = _means(who, support, judged, span)
-    accuracy = _increasing_fit(score, _means(who, belief, judged)[0], judged)
+    accuracy, correction = _means(who, belief, judged)[0], result.model and result.model.correction
     error = np.hypot(error / span, MODEL_DOUBT * (accuracy - score))
+    if correction:  # every estimate then rests on one small sample
+        error = np.sqrt(error**2 + accuracy * (1 - accuracy) / correction.items)
 
     # 0 for anyone whose answers ignore the item, whichever classes they favour, and 1 for a perfect annotator.
     gains = (support - priors[answers]) / (span * max(1 - by_luck, 1e-6))
@@ -100,16 +105,17 @@ def grade_annotators(votes: Annotations | Aggregation, gold: Mapping[Any, Any] |
         "",
     ).astype(object)
 
-    order = np.lexsort((-score, judged == 0, ~is_enough))
+    order = np.lexsort((-accuracy, judged == 0, ~is_enough))
     columns = [
-        crowd.annotator_votes.astype(np.int64),
+        crowd.annotator_votes.round().astype(np.int64),
         judged,
         *(np.where(judged > 0, (accuracy + z * error).clip(0, 1), np.nan) for z in (0, -1.96, 1.96)),
         flag,
         *Coded(_worst_confusions(verdicts, size, crowd.n_classes), result.classes.astype(object)).decode(),
     ]
     verdicts = verdicts._replace(annotators=np.argsort(order).astype(np.int32)[who])
-    values: Any = [column[order] for column in (result.annotator_ids, *columns)] + [result.classes, verdicts]
+    values: Any = [column[order] for column in (result.annotator_ids, *columns)] + [result.classes]
+    values += [0 if crowd.known is None else np.count_nonzero(crowd.known >= 0), verdicts]
     return Grades(*values)
 
 
@@ -126,14 +132,6 @@ def _means(who: np.ndarray, values: np.ndarray, counts: np.ndarray, span: float 
     means = (np.bincount(who, values, len(counts)) + values.sum() / max(len(values), 1)) / (counts + 1)
     squares = np.bincount(who, (values - means[who]) ** 2, len(counts))
     return means, np.sqrt(squares + span**2) / (counts + 1)  # a short, even record must not look certain
-
-
-def _increasing_fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    from scipy.optimize import isotonic_regression  # slow to import
-
-    groups = np.unique(x, return_inverse=True)[1]
-    totals = np.bincount(groups, weights + 1e-9)
-    return isotonic_regression(np.bincount(groups, y * (weights + 1e-9)) / totals, weights=totals).x[groups]
 
 
 def _worst_confusions(verdicts: Verdicts, annotators: int, classes: int) -> np.ndarray:

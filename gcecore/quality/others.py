@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..aggregation.auto import temper
+from gcecore_kernels.cpu.em.special import winners
+
 from ..aggregation.result import Aggregation
 
 BLOCK_VALUES = 1 << 18
@@ -18,45 +19,31 @@ class Verdicts(NamedTuple):
     support: np.ndarray  # the others' probability of the vote's answer
     truth: np.ndarray  # their likeliest class
     if_right: np.ndarray  # the support that a right answer could expect
-    belief: np.ndarray  # the models' probability that the vote is right, from every vote
+    belief: np.ndarray  # the probability that the vote is right, from every vote
 
 
 def verdicts_of(result: Aggregation) -> Verdicts:
-    """Each item's posterior is its prior times a factor for each vote, so an annotator's are divided out."""
-    offsets, fits = result.crowd.votes.offsets, result.blend.fits.values()
-    if not offsets[-1] or result.crowd.n_classes < 2:  # there is nothing to disagree about
+    crowd, offsets = result.crowd, result.crowd.votes.offsets
+    if not crowd.n_votes:
         return Verdicts._make(np.zeros((len(Verdicts._fields), 0), np.int32))
-    slots = max(BLOCK_VALUES // max(fit.states.shape[1] for fit in fits), 1)
-    firsts = np.unique(np.searchsorted(offsets, np.arange(0, offsets[-1], slots), side="right") - 1)
-    ends = [*firsts[1:], result.crowd.n_items]
-    parts = (_of_items(result, first, end) for first, end in zip(firsts, ends, strict=True))
+    slots = np.arange(0, crowd.n_votes, max(BLOCK_VALUES // crowd.n_classes, 1))
+    firsts = np.unique(np.searchsorted(offsets, slots, side="right") - 1)
+    parts = (_of_items(result, *ends) for ends in zip(firsts, [*firsts[1:], crowd.n_items], strict=True))
     return Verdicts._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _of_items(result: Aggregation, first: int, end: int) -> Verdicts:
-    crowd, blend = result.crowd, result.blend
-    counts = np.diff(crowd.votes.offsets[first : end + 1])
-    items = np.repeat(np.arange(first, end), counts)
-    cells = crowd.votes.columns[crowd.votes.offsets[first] : crowd.votes.offsets[end]]
-    cells = cells[np.argsort(items * len(crowd.answers) + cells, kind="stable")]
-    annotators, answers = crowd.annotators[cells], crowd.answers[cells]
-    starts = np.flatnonzero(np.diff(items * crowd.n_annotators + annotators, prepend=-1))
-    own = np.diff(starts, append=len(items))  # an annotator may have voted more than once on an item
+    assert result.fit
+    crowd, offsets = result.crowd, result.crowd.votes.offsets[first : end + 1]
+    annotators, answers = (x[offsets[0] : offsets[-1]] for x in (crowd.source.annotators, crowd.source.labels))
+    items = np.repeat(np.arange(first, end), np.diff(offsets))
+    if result.model is None:  # there is one class
+        proba = np.ones((len(items), 1))
+    else:
+        proba = result.model.others_proba(crowd, np.arange(first, end))
 
-    proba, belief = np.zeros((len(items), crowd.n_classes)), np.zeros(len(items))
-    for name, fit in blend.fits.items():
-        belief += blend.weights[name] * fit.method.by_class(fit.states[first:end])[items - first, answers]
-        chances = fit.method.chances(fit.parameters, annotators, answers)
-        if len(starts) < len(items):
-            chances = np.multiply.reduceat(chances, starts).clip(1e-300).repeat(own, axis=0)
-        part = fit.method.by_class(fit.states[items] / chances)
-        proba += part * (blend.weights[name] / np.einsum("vk->v", part))[:, None]
-    others = counts.repeat(counts) - own.repeat(own)
-    modelled = proba.copy()
-    temper(proba, others, blend.correlation)
-
-    is_judged = others > 0 if crowd.known is None else (others > 0) | (crowd.known[items] >= 0)
-    support = np.take_along_axis(proba, answers[:, None], 1)[:, 0]
-    if_right = np.einsum("vk,vk->v", proba, modelled)
-    columns = annotators, answers, support, proba.argmax(1).astype(np.int32), if_right, belief
+    is_shared = np.bincount(items - first, annotators != annotators[offsets[items - first] - offsets[0]]) > 0
+    is_judged = is_shared[items - first] | (crowd.known is not None and crowd.known[items] >= 0)
+    support, belief = proba[np.arange(len(items)), answers], result.fit.proba[items, answers]
+    columns = annotators, answers, support, winners(proba), np.einsum("vk,vk->v", proba, proba), belief
     return Verdicts._make(column[is_judged] for column in columns)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
-from ..data.answers import spelling
+from ..data.answers import spelt_as
 from ..data.columns import check_rows, find_column
-from ..data.ids import encode_trimmed
+from ..data.ids import encode_trimmed, tidy
 from .tables import Source, read_columns, reading
 
 
@@ -23,10 +23,9 @@ def read_gold(path: Source, classes: Iterable[Any] = (), *, encoding: str = "utf
         items, labels = encode_trimmed(columns[item]), encode_trimmed(columns[label])
         if (items.codes[labels.codes >= 0] < 0).any():
             raise ValueError("a gold label has no item")
-        spelled = {key: name for name in classes for key in (spelling(name), name)}
+        labels = spelt_as(tidy(classes), labels)
         gold: dict[Any, Any] = {}
         for key, value in zip(*(x.values[x.codes[labels.codes >= 0]].tolist() for x in (items, labels)), strict=True):
-            value = spelled.get(value, spelled.get(spelling(value), value))
             if gold.setdefault(key, value) != value:
                 raise ValueError(f"item {key!r} has two gold labels, {gold[key]!r} and {value!r}")
         return gold

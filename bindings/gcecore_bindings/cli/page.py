@@ -40,12 +40,13 @@ def _summary(votes: gcecore.Annotations, result: gcecore.Aggregation, grades: Gr
     alpha = gcecore.krippendorff_alpha(votes)
     facts = {
         "Krippendorff's alpha": "none" if np.isnan(alpha) else f"{alpha:.2f}",
+        "independent votes an item": "" if (worth := result.independent_votes) is None else f"{worth:.1f}",
         "labels under 70% sure": f"{np.count_nonzero(result.confidence < 0.7):,}",
         "items with no label": f"{np.count_nonzero(np.isnan(result.confidence)):,}",
         "spammers": f"{np.count_nonzero(grades.flag == 'spammer'):,}",
         "adversaries": f"{np.count_nonzero(grades.flag == 'adversary'):,}",
     }
-    cards = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in facts.items())
+    cards = "".join(f"<div><dt>{name}</dt><dd>{value}</dd></div>" for name, value in facts.items() if value)
     return f"<p>{escape(votes.summary()[:2_000])}.</p><dl>{cards}</dl>"
 
 
@@ -69,8 +70,13 @@ def _annotators(grades: Grades) -> str:
         lines = np.r_[:half, ranked - half : ranked]
         note = f" These are the best and worst {half} of {size:,}: <code>--annotators FILE</code> writes them all."
     header = "Rank, Annotator, Votes, Accuracy, 95% interval, Commonest mistake, Flag"
+    basis = (
+        f", and against {grades.gold:,} gold items"
+        if grades.gold
+        else ". There is no gold, so a grade measures agreement: a mistake that the others share counts as right"
+    )
     return (
-        "<h2>Annotators</h2><p>Each is graded against the other votes on their items. A spammer does little "
+        f"<h2>Annotators</h2><p>Each is graded against the other votes on their items{basis}. A spammer does little "
         f"better than guessing, and an adversary does worse.{note}</p>"
     ) + _table("annotators", header, (_annotator(grades, line) for line in lines.tolist()))
 

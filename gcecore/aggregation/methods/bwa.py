@@ -25,7 +25,7 @@ class Bwa(Method):
         check_size(
             "BWA's precisions", crowd.n_annotators, crowd.n_classes, advice="Use the method 'auto' or 'one-coin'"
         )
-        shares, counts, classes = crowd.shares(), np.diff(crowd.votes.offsets), crowd.n_classes
+        shares, counts, classes = crowd.shares(), crowd.item_votes, crowd.n_classes
         error = 4 * (1 - 1 / classes) * column_sums(counts[:, None] * shares * (1 - shares)) / counts.sum()
         right, wrong = crowd.history[:, :, None]  # a wrong vote is wrong for two of the classes
         yield shares, (self.smoothing + right + wrong, self.smoothing * error + 2 * wrong / classes + 1e-9)
@@ -44,7 +44,7 @@ class Bwa(Method):
     def expect(self, crowd: Crowd, parameters: Parameters, proba: np.ndarray) -> tuple[float, float]:
         precision, mean, _ = parameters
         scores = (mean + crowd.sums(precision.ravel()[crowd.places])) / (
-            1 + product(crowd.votes, precision[crowd.annotators])
+            1 + product(crowd.votes, crowd.in_part(precision[crowd.annotators]))
         )
         if crowd.known is not None:
             scores[crowd.known >= 0] = crowd.known[crowd.known >= 0, None] == np.arange(crowd.n_classes)

@@ -4,16 +4,17 @@ An item's probabilities are the shares of its votes' weight. An annotator's conf
 their votes that agree with the crowd.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from gcecore_kernels.cpu.em.posterior import SHARES
-from gcecore_kernels.cpu.em.special import winners
 
 from ..crowd import Crowd, check_size
-from ..em import Method, Parameters
+from ..em import Method, Parameters, hardened
+from .one_coin import OneCoin, pseudo_votes
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,8 @@ class Confidence(Method):
 
     Args:
         per_answer: one confidence for each answer that an annotator gives, the paper's discrimination.
-        evaluation: "hard" counts agreement with the winning class. "soft" adds up the answers' probabilities.
+        evaluation: "hard" counts agreement with the winning class, in equal parts if several tie. "soft" adds up
+            the answers' probabilities.
         boost: "exp" for e^x, or a number p for x^p.
         familiarity: multiply by (familiarity - 1) / 6, or by 0.5 where it is missing.
         correction: replace a weight by correction[familiarity][class], for the familiarities in the table.
@@ -41,9 +43,17 @@ class Confidence(Method):
         if self.boost not in (None, "exp") and (isinstance(self.boost, str) or not np.isfinite(self.boost or 0)):
             raise ValueError(f"boost must be 'exp' or a power, not {self.boost!r}")
 
+    def starts(self, crowd: Crowd) -> Iterator[tuple[np.ndarray, Any]]:
+        """Weights stay under 1, so no history could make one outweigh two. It chooses where to start instead."""
+        proba = crowd.shares()
+        if crowd.history.any():
+            right, wrong = pseudo_votes(crowd, OneCoin.smoothing)
+            OneCoin().expect(crowd, Parameters(right / (right + wrong), np.ones(crowd.n_classes)), proba)
+        yield proba, None
+
     def maximise(self, crowd: Crowd, proba: np.ndarray, priors: Any, last: Parameters | None) -> Parameters:
         if self.evaluation == "hard":
-            proba = winners(proba)[:, None] == np.arange(crowd.n_classes)
+            proba = hardened(proba)
         agreement, (right, wrong) = crowd.agreement(proba), crowd.history
         overall = _share(crowd.by_annotator(agreement) + right, crowd.annotator_votes + right + wrong, 0.5)
         if not self.per_answer:

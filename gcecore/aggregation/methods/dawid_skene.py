@@ -57,9 +57,6 @@ class DawidSkene(Method):
         log_prior = (priors * _log(parameters.annotators.copy())).sum()
         return evidence + log_prior + min(self.smoothing, 1) * np.log(parameters.shared).sum()
 
-    def chances(self, parameters: Parameters, annotators: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return parameters.annotators[annotators, answers]
-
     def confusions(self, parameters: Parameters) -> np.ndarray:
         return parameters.annotators.swapaxes(1, 2)
 

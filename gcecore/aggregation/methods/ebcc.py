@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gcecore_kernels.cpu.em.sparse import product
 from gcecore_kernels.cpu.em.special import digamma
 
 from ..crowd import Crowd, check_size
@@ -49,9 +50,10 @@ class Ebcc(Method):
             matrices = self.smoothing * one_coin_matrices(crowd, shares) + 0.5  # digamma takes about a half back
         matrices = matrices + history_counts(crowd)
         priors = matrices.repeat(self.subtypes, axis=-1), column_sums(shares) + 1e-10, SUBTYPE / self.subtypes
+        kinds = _kinds_of_item(crowd)
         for _ in range(self.n_starts if self.subtypes > 1 else 1):
-            split = rng.dirichlet(np.ones(self.subtypes), shares.shape)
-            yield (split * shares[:, :, None]).reshape(len(shares), -1), priors
+            split = rng.dirichlet(np.ones(self.subtypes), kinds.max() + 1)[kinds]
+            yield (split[:, None] * shares[:, :, None]).reshape(len(shares), -1), priors
 
     def maximise(self, crowd: Crowd, proba: np.ndarray, priors: Any, last: Parameters | None) -> Parameters:
         states, counts = column_sums(proba).reshape(-1, self.subtypes), crowd.by_answer(crowd.tally(proba))
@@ -72,13 +74,17 @@ class Ebcc(Method):
     def by_class(self, states: np.ndarray) -> np.ndarray:
         return np.einsum("nks->nk", states.reshape(len(states), states.shape[1] // self.subtypes, self.subtypes))
 
-    def chances(self, parameters: Parameters, annotators: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return parameters.annotators[annotators, answers] / parameters.annotators.sum(1)[annotators]
-
     def confusions(self, parameters: Parameters) -> np.ndarray:
         counts, (_, states), _ = parameters
         rows = (counts / counts.sum(1, keepdims=True)).reshape(*counts.shape[:2], *states.shape)
         return np.einsum("ryks,ks->rky", rows, states / states.sum(1, keepdims=True))
+
+
+def _kinds_of_item(crowd: Crowd) -> np.ndarray:
+    """Number the items by their cells' sizes alone, so that no id or class name can steer a random start."""
+    _, sizes = np.unique(np.diff(crowd.by_cell.offsets), return_inverse=True)
+    marks = np.random.default_rng(0).integers(1 << 20, size=sizes.max() + 1)  # whole, so sums are exact in any order
+    return np.unique(product(crowd.votes, marks[sizes]), return_inverse=True)[1]
 
 
 def _expected_log(counts: np.ndarray, axis: int) -> np.ndarray:

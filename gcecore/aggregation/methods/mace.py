@@ -35,10 +35,6 @@ class Mace(Method):
         knows, guesses = _knows_and_guesses(parameters, crowd.annotators, crowd.answers)
         return crowd.weigh(proba, np.log1p(knows / guesses))
 
-    def chances(self, parameters: Parameters, annotators: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        knows, guesses = _knows_and_guesses(parameters, annotators, answers)
-        return guesses[:, None] + knows[:, None] * (answers[:, None] == np.arange(parameters.annotators.shape[1] - 1))
-
     def objective(self, crowd: Crowd, parameters: Parameters, priors: Any, proba: np.ndarray, evidence: float) -> float:
         theta, xi, (known, guessed) = (
             parameters.annotators[:, 0],

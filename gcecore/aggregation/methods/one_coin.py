@@ -10,14 +10,14 @@ from ..em import Method, Parameters, class_prior, starting_accuracy
 
 
 def accuracies(crowd: Crowd, proba: np.ndarray, smoothing: float) -> np.ndarray:
-    right, wrong = _pseudo_votes(crowd, smoothing)
+    right, wrong = pseudo_votes(crowd, smoothing)
     accuracy = (crowd.by_annotator(crowd.agreement(proba)) + right) / np.maximum(
         crowd.annotator_votes + right + wrong, 1e-10
     )
     return accuracy.clip(1e-10, 1 - 1e-10)
 
 
-def _pseudo_votes(crowd: Crowd, smoothing: float) -> np.ndarray:
+def pseudo_votes(crowd: Crowd, smoothing: float) -> np.ndarray:
     believed = starting_accuracy(crowd.n_classes)
     return crowd.history + smoothing * np.array([[believed], [1 - believed]])
 
@@ -34,12 +34,8 @@ class OneCoin(Method):
         log_odds = np.log(accuracy * (crowd.n_classes - 1) / (1 - accuracy))
         return crowd.weigh(proba, log_odds[crowd.annotators], np.log(prior))
 
-    def chances(self, parameters: Parameters, annotators: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        accuracy, classes = parameters.annotators[annotators, None], len(parameters.shared)
-        return np.where(answers[:, None] == np.arange(classes), accuracy, (1 - accuracy) / (classes - 1))
-
     def objective(self, crowd: Crowd, parameters: Parameters, priors: Any, proba: np.ndarray, evidence: float) -> float:
-        (accuracy, prior, _), (right, wrong) = parameters, _pseudo_votes(crowd, self.smoothing)
+        (accuracy, prior, _), (right, wrong) = parameters, pseudo_votes(crowd, self.smoothing)
         log_miss = np.log((1 - accuracy) / (crowd.n_classes - 1))  # every vote has this, beside its log odds
         log_prior = (right * np.log(accuracy)).sum() + min(self.smoothing, 1) * np.log(prior).sum()
         return evidence + ((crowd.annotator_votes + wrong) * log_miss).sum() + log_prior

@@ -29,7 +29,7 @@ class _Call(NamedTuple):
     weights: Buffer  # a row for each cell or, with `answers`, one number that goes to the cell's answer
     answers: Buffer
     scales: Buffer  # optional, by item: a vote then weighs weight * scale + shift
-    shift: Buffer
+    shifts: Buffer  # by cell
     prior: Buffer
     known: Buffer  # optional, by item: its class, or -1
     proba: Buffer  # updated
@@ -38,10 +38,12 @@ class _Call(NamedTuple):
 
 @inline
 def _add_votes(call: _Call, item: int, start: int, end: int, scores: Pointer) -> None:
-    scale, shift = (reals(call.scales)[item], reals(call.shift)[0]) if call.scales.size else (1.0, 0.0)
     for vote in range(start, end):
         cell = codes(call.cells)[vote]
-        scores[codes(call.answers)[cell]] += reals(call.weights)[cell] * scale + shift
+        weight = reals(call.weights)[cell]
+        if call.scales.size:
+            weight = weight * reals(call.scales)[item] + reals(call.shifts)[cell]
+        scores[codes(call.answers)[cell]] += weight
 
 
 @outline
@@ -108,7 +110,7 @@ def _normalise(call: _Call, first: int, items: int, scores: Pointer, spare: Poin
 
 
 @outline
-def _replace(proba: Pointer, new: Pointer, size: int, group: int) -> float:
+def replace(proba: Pointer, new: Pointer, size: int, group: int) -> float:
     """Store the new probabilities. Returns the largest change in the sum of a group."""
     change, changes = 0.0, full(new, 0)
     for at in range(0, size, LANES):
@@ -147,7 +149,7 @@ def _run_chunk(chunk: int, chunks: int, call: _Call, summaries: Pointer, fault: 
         _normalise(call, first, items, scores, spare, sums)
         for i in range(0, items if call.link == SOFTMAX else 0, LANES):
             evidence += total(log(load(sums + i, first_lanes(items - i), 1)))
-        change = max(change, _replace(reals(call.proba) + first * width, spare, items * width, call.group))
+        change = max(change, replace(reals(call.proba) + first * width, spare, items * width, call.group))
     summaries[2 * chunk], summaries[2 * chunk + 1] = change, evidence
     free(memory)
 
@@ -176,14 +178,14 @@ def update_posterior(
     known: np.ndarray | None = None,
     group: int = 1,
     scales: np.ndarray | None = None,
-    shift: float = 0.0,
+    shifts: np.ndarray | None = None,
 ) -> tuple[float, float]:
     """Set `proba` to link(prior + the weights of each item's votes). See `_Call` for the arguments.
 
     Returns the largest change, and the sum over items of the log of the softmax's normaliser.
     """
     summary = np.zeros(2)
-    inputs = as_reals(weights), answers, scales, np.array(float(shift)), as_reals(prior), known
+    inputs = as_reals(weights), answers, scales, shifts, as_reals(prior), known
     if fault := _posterior([proba.shape[1], link, group], *votes, *inputs, proba, summary):
         raise_fault(fault)
     return float(summary[0]), float(summary[1])

@@ -9,7 +9,7 @@ from ..runtime.buffers import Buffer
 from ..runtime.jit import inline
 from ..runtime.kernel import Kernel, reader
 from ..runtime.memory import Pointer, address_of, pointer, prefetch
-from ..runtime.simd import LANES, first_lanes, full, load, store
+from ..runtime.simd import LANES, Vec, first_lanes, full, load, store
 from ..runtime.threads import threaded
 
 AHEAD = 24  # entries between asking for a row and adding it
@@ -49,16 +49,24 @@ def rows_of_chunk(offsets: Buffer, columns: Buffer, chunk: int, chunks: int) -> 
 
 
 @inline
+def sum_rows(columns: Buffer, start: int, end: int, dense: Pointer, width: int, k: int, sums: Vec) -> Vec:
+    """sums + the sum of dense[column] over one sparse row, in the lanes from k on."""
+    index, last, mask, span = codes(columns), columns.size - 1, first_lanes(width - k), min(width - k, LANES) - 1
+    for entry in range(start, end):
+        coming = dense + (index[min(entry + AHEAD, last)] * width + k)
+        prefetch(coming)
+        prefetch(coming + span)
+        sums += load(dense + (index[entry] * width + k), mask, 0)
+    return sums
+
+
+@inline
 def add_rows(columns: Buffer, start: int, end: int, dense: Pointer, width: int, base: Pointer, out: Pointer) -> None:
     """out = base + the sum of dense[column] over one sparse row. `base` may be null."""
-    index, last = codes(columns), columns.size - 1
     for k in range(0, width, LANES):
         mask = first_lanes(width - k)
         sums = load(base + k, mask, 0) if address_of(base) else full(dense, 0)
-        for entry in range(start, end):
-            prefetch(dense + (index[min(entry + AHEAD, last)] * width + k))
-            sums += load(dense + (index[entry] * width + k), mask, 0)
-        store(out + k, sums, mask)
+        store(out + k, sum_rows(columns, start, end, dense, width, k, sums), mask)
 
 
 class _Product(NamedTuple):

@@ -27,7 +27,7 @@ class _Map(NamedTuple):
 def _pick(chunk: int, chunks: int, call: _Map) -> None:
     width = call.source.size // max(call.out.size, 1)
     for row in range(call.out.size * chunk // chunks, call.out.size * (chunk + 1) // chunks):
-        proba, top, winner = reals(call.source) + row * width, 0.0, 0
+        proba, top, winner = reals(call.source) + row * width, -np.inf, 0
         for k in range(width):
             winner, top = k if proba[k] >= top - TIE else winner, max(top, proba[k])
         codes(call.out)[row] = winner
@@ -58,6 +58,7 @@ class _Logistic(NamedTuple):
     columns: Buffer
     own: Buffer
     other: Buffer
+    weights: Buffer  # optional, by column
     out: Buffer
 
 
@@ -75,8 +76,9 @@ def _logistic_rows(chunk: int, chunks: int, call: _Logistic) -> None:
             store(index, load(codes(call.columns) + entry, mask, 0))
             b = where(mask, gather(other, index), 0)
             x = b * reals(call.own)[row]
-            slope, square = fma(sigmoids(x)[0], b, slope), fma(b, b, square)
-            softplus += where(mask, maximum(x, 0) + log1p(exp(-abs(x))), 0)
+            weight = where(mask, gather(reals(call.weights), index) if call.weights.size else full(other, 1), 0)
+            slope, square = fma(sigmoids(x)[0], weight * b, slope), fma(b, weight * b, square)
+            softplus = fma(maximum(x, 0) + log1p(exp(-abs(x))), weight, softplus)
         out = reals(call.out) + 3 * row
         out[0], out[1], out[2] = total(slope), total(square), total(softplus)
 
@@ -109,7 +111,7 @@ def _logistic(record: Pointer) -> int:
 
 
 def winners(proba: np.ndarray) -> np.ndarray:
-    """The most probable column of each row. A tie goes to the last."""
+    """The largest column of each row. A tie goes to the last."""
     out = np.empty(len(proba), np.int32)
     _winners([], as_reals(proba), out)
     return out
@@ -122,8 +124,8 @@ def digamma(x: np.ndarray) -> np.ndarray:
     return out
 
 
-def logistic_sums(matrix: Sparse, own: np.ndarray, other: np.ndarray) -> np.ndarray:
+def logistic_sums(matrix: Sparse, own: np.ndarray, other: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """With a = own[row] and b = other[column], each row's sums of σ(ab) b, b² and log(1 + e^ab), as (3, rows)."""
     out = np.empty((matrix.rows, 3))
-    _logistic([], *matrix, as_reals(own), as_reals(other), out)
+    _logistic([], *matrix, as_reals(own), as_reals(other), weights, out)
     return out.T

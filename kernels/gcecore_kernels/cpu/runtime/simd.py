@@ -318,6 +318,12 @@ def shuffle(site: Site, a: Any, b: Any, lanes: Any) -> Any:
 
 
 @primitive(lambda x: x)
+def lower_half(site: Site, x: Any) -> Any:
+    """x, with zeros in the upper half of its lanes."""
+    return shuffle(site, x, ir.Constant(x.type, None), (lane + LANES * (2 * lane >= LANES) for lane in range(LANES)))
+
+
+@primitive(lambda x: x)
 def sums_of_other_lanes(site: Site, x: Any) -> Any:
     """In each lane, the sum of all the others. Nothing is subtracted, so a large lane swamps no small one."""
     others = ir.Constant(x.type, None)
