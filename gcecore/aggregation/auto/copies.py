@@ -15,6 +15,7 @@ from .common import busiest, row_sums
 MOST_ANNOTATORS = 128  # the busiest. Others seldom meet often enough to sway many labels
 LEAST_ITEMS = 20  # that a pair shares
 LEAST_CORRELATION = 0.25  # hard items alone give less
+NEAR_WORST = 0.85  # of the highest. Copy-cats among the rest make an honest pair look somewhat alike too
 
 
 def vote_weights(crowd: Crowd, said: np.ndarray) -> np.ndarray:
@@ -30,7 +31,8 @@ def vote_weights(crowd: Crowd, said: np.ndarray) -> np.ndarray:
     product, square, with_rest, rest, rest_squared = (x / items.clip(1) for x in sums)
     rest -= 2 * np.sqrt((rest_squared - rest**2).clip(0) / items.clip(1))  # two standard errors, in the pair's favour
     innocent = (with_rest * with_rest.T).clip(0) / rest.clip(1e-9)
-    correlation = (product - innocent).clip(0) / (np.sqrt(square * square.T) - innocent).clip(1e-9)
-    is_copy = (correlation > LEAST_CORRELATION) & (rest > 0) & (items >= LEAST_ITEMS) & ~np.eye(len(chosen), dtype=bool)
-    weights[chosen] = 1 / (1 + row_sums(is_copy * correlation.clip(max=1) * items) / votes[chosen])
+    correlation = ((product - innocent) / (np.sqrt(square * square.T) - innocent).clip(1e-9)).clip(0, 1)
+    correlation *= (rest > 0) & (items >= LEAST_ITEMS) & ~np.eye(len(chosen), dtype=bool)
+    correlation *= correlation > max(LEAST_CORRELATION, NEAR_WORST * correlation.max())
+    weights[chosen] = 1 / (1 + row_sums(correlation * items) / votes[chosen])
     return weights

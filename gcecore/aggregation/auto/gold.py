@@ -16,8 +16,9 @@ from .common import busiest, evenly, softmax
 LEAST_ITEMS = 10
 MOST_WEIGHTS = 128  # for classes, and again for annotators
 MOST_ENTRIES = 1 << 21  # in the regression's design
-SCALE_DOUBT = 0.5  # the prior's standard deviation for the scale
-DOUBTS = 0.03, 0.5, 2.0  # and for the rest: the model is right, a little off, or wrong. The evidence weighs the three
+# The prior's standard deviations, for the scale and for the other weights, if the model is right, a little off,
+# or wrong. The evidence weighs the three.
+DOUBTS = (0.3, 0.03), (1.0, 0.5), (1.0, 2.0)
 UNFAIR = 3.5  # standard errors
 
 
@@ -82,17 +83,17 @@ def _learn(
     rows = np.repeat(np.arange(len(items)), np.diff(offsets))[cast]
     np.add.at(design, (rows, votes.labels[slots[cast]], 1 + len(classes) + column), 1)
 
-    evidence, fits = zip(*(_regress(design, truth, doubt) for doubt in DOUBTS), strict=True)
+    evidence, fits = zip(*(_regress(design, truth, doubts) for doubts in DOUBTS), strict=True)
     weights = softmax(np.array([evidence]))[0] @ np.array(fits)
     by_class, by_annotator = np.zeros(size), np.zeros(crowd.n_annotators)
     by_class[classes], by_annotator[annotators] = np.split(weights[1:], [len(classes)])
     return weights[0], by_class, by_annotator
 
 
-def _regress(design: np.ndarray, truth: np.ndarray, doubt: float) -> tuple[float, np.ndarray]:
+def _regress(design: np.ndarray, truth: np.ndarray, doubts: tuple[float, float]) -> tuple[float, np.ndarray]:
     """The log evidence, by Laplace's approximation, and the likeliest weights, by Newton's method."""
     size, rows = design.shape[2], np.arange(len(truth))
-    centre, precision = np.eye(size)[0], np.r_[SCALE_DOUBT, np.full(size - 1, doubt)] ** -2
+    centre, precision = np.eye(size)[0], np.repeat(doubts, [1, size - 1]) ** -2
     flat, observed = design.reshape(-1, size), column_sums(design[rows, truth])
 
     def log_posterior(weights: np.ndarray) -> float:
