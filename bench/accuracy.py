@@ -97,7 +97,7 @@ def simulated() -> None:
         for name, gain in zip(("auto", "dawid-skene"), np.array(gains).T[1:] - np.array(gains).T[0], strict=True)
     ]
     print_table(["method", "mean gain", "crowds over 1 point under", "over 5 under", "worst"], rows)
-    for votes, truth in crowds(200, True):
+    for votes, truth in crowds(600, True):
         result = gcecore.aggregate(votes)
         errors.append(calibration(result.proba, truth)[0])
         grades = gcecore.grade_annotators(result).to_frame().loc[votes.annotator_ids]
@@ -108,7 +108,7 @@ def simulated() -> None:
 
 
 def with_gold() -> None:
-    """Accuracy on the other items, over 20 draws of the gold: the default / logistic regression on the votes."""
+    """Accuracy on the other items, over 100 draws of the gold: the default / logistic regression on the votes."""
     rows = []
     for name, (votes, truth) in {
         "llm_framing": votes_and_truth("llm_framing"),
@@ -118,7 +118,7 @@ def with_gold() -> None:
         row = [name, f"{accuracy(gcecore.aggregate(votes).proba[known], truth[known]):.1f}"]
         for size in (30, 100):
             scores = []
-            for seed in range(20):
+            for seed in range(100):
                 gold, rest = np.split(np.random.default_rng(seed).permutation(known), [size])
                 result = gcecore.aggregate(
                     votes, gold=dict(zip(votes.item_ids[gold], votes.classes[truth[gold]], strict=True))

@@ -233,14 +233,15 @@ def test_hard_items_lower_the_confidence():
 def test_gold_corrects_judges_who_share_mistakes(kind, size):
     votes, truth = judges(kind, 0)
     table, scores = np.eye(2)[np.asarray(votes)].reshape(len(truth), -1), []
-    for seed in range(5):
+    for seed in range(20):
         gold, rest = some_gold(truth, size, seed)
         result = aggregate(votes, gold=dict(zip(gold, truth[gold], strict=True)))
         regression = LogisticRegression().fit(table[gold], truth[gold]).predict_proba(table)
         later = result.predict(votes.select(rest)).proba
         scores.append([accuracy(proba, truth[rest]) for proba in (result.proba[rest], later, regression[rest])])
     ours, later, theirs = np.mean(scores, 0)
-    assert min(ours, later) > theirs - 1.5
+    assert min(ours, later) > theirs - (2 if size == 30 else 0.7)
+    assert ours > accuracy(aggregate(votes).proba, truth) + 8
 
 
 @pytest.mark.parametrize("kind", JUDGES)

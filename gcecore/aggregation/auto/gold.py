@@ -46,14 +46,11 @@ def _fair_sample(crowd: Crowd, items: np.ndarray, scores: np.ndarray) -> np.ndar
     items = items[crowd.item_votes[items] > 0]
     if len(items) < LEAST_ITEMS:
         return None
-    everyone, chosen = (_traits(scores[x]) for x in (evenly(len(scores), MOST_ENTRIES / crowd.n_classes), items))
+    everyone, chosen = (softmax(scores[x]) for x in (evenly(len(scores), MOST_ENTRIES / crowd.n_classes), items))
+    confidences = np.sort(everyone.max(1))  # compared by rank, since a few low ones would swamp a mean
+    everyone, chosen = (np.column_stack([x, confidences.searchsorted(x.max(1) - 1e-9)]) for x in (everyone, chosen))
     error = everyone.std(0) / np.sqrt(len(items))
     return items if (abs(chosen.mean(0) - everyone.mean(0)) <= UNFAIR * error + 1e-3).all() else None
-
-
-def _traits(scores: np.ndarray) -> np.ndarray:
-    proba = softmax(scores)
-    return np.column_stack([proba, proba.max(1)])
 
 
 def _error_correlation(crowd: Crowd, items: np.ndarray, truth: np.ndarray) -> float:
