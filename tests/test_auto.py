@@ -49,9 +49,9 @@ def test_the_e_step_is_the_model_recounted_without_each_vote(classes, monkeypatc
     np.testing.assert_allclose(model.scores(result.crowd, ballots, do_votes_stand=False), scores, rtol=1e-9)
 
 
-@pytest.mark.parametrize("classes", [2, 5, 20])
+@pytest.mark.parametrize("classes", [2, 5, 20, 1_100])
 def test_its_annotators_are_the_crowd_loss_s(classes):
-    votes, _ = Design(400, classes, 0.3, spammers=0.3).draw(0)
+    votes, _ = Design(400, classes, 0.3, votes_an_annotator=300, spammers=0.3).draw(0)
     result = aggregate(votes, correlation=0)
     later = result.predict(votes)
     chances = later.model.others(later.crowd, np.arange(400)).chances
@@ -71,6 +71,12 @@ def test_a_leaning_is_learned():
     table[:, 0] = np.where(rng.random(600) < 0.5, truth[:, 0], 3)
     expected = np.eye(4) / 2 + [0, 0, 0, 0.5]
     np.testing.assert_allclose(aggregate(Annotations.from_dense(table)).confusion[0], expected, atol=0.1)
+
+
+def test_memory_is_linear_in_the_classes():
+    votes, truth = Design(200, 25_000, votes_an_item=5, spammers=0.3).draw(0)
+    assert aggregate(votes).model.norms.mistakes.size == 25_000
+    assert gain(votes, truth) > -1
 
 
 def test_past_the_limit_on_records_the_least_busy_share_one(monkeypatch):

@@ -86,8 +86,6 @@ def _check(votes: Annotations, method: str, max_iter: int | None, tol: float | N
             raise ValueError(f"{name} must be 0 or more, not {value}")
     if method in ("dawid-skene", "ebcc"):
         check_matrices(votes)
-    if method == "auto":
-        check_size("the crowd's confusion matrix", votes.n_classes, votes.n_classes, advice="Use the method 'one-coin'")
     check_size(
         "the posteriors",
         votes.n_items,

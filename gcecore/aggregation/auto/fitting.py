@@ -25,7 +25,7 @@ from ..em import Fit, Method, Parameters, class_prior, column_sums
 from . import assignment, calibration, copies, gold, spread
 from .common import busiest, evenly, softmax
 from .model import Model, ballots_of
-from .norms import Strengths, norms_of
+from .norms import MOST_CLASSES, Strengths, no_counts, norms_of
 
 # The crowd's matrix and the class priors start from the majority's labels, and are held to them as if by so many
 # items. Otherwise, on a small or noisy crowd, EM can give a class another meaning than its annotators do.
@@ -47,7 +47,7 @@ class Setting(NamedTuple):
     least_votes: int  # on an item, for it to teach anything about its annotators
     lone_labels: np.ndarray  # (K,): the first labels of the items that have fewer
     first_labels: np.ndarray  # (K,): those of all items
-    first_matrix: np.ndarray  # (K, K): votes by answer and first label
+    first_matrix: np.ndarray  # the crowd's counts under them
     strengths: Strengths = Strengths()
 
 
@@ -137,8 +137,9 @@ class Auto(Method):
 
     def confusions(self, parameters: Parameters) -> np.ndarray:
         shared, bias, diagonal = parameters.shared.confusions()
-        logits = shared + bias[:, None] + diagonal[:, :, None] * np.eye(len(shared))
-        return softmax(logits.reshape(-1, len(shared))).reshape(logits.shape)
+        size = bias.shape[1]
+        logits = (0 if shared is None else shared) + bias[:, None] + diagonal[:, :, None] * np.eye(size)
+        return softmax(logits.reshape(-1, size)).reshape(logits.shape)
 
 
 def _with_records(crowd: Crowd) -> tuple[np.ndarray, Crowd]:
@@ -161,17 +162,17 @@ def _begin(
     """With every annotator alike. `labels` become the first posteriors."""
     first_labels, prior, is_lone = column_sums(labels), class_prior(labels), np.diff(ballots.offsets) < least_votes
     labels[is_lone if crowd.known is None else is_lone & (crowd.known < 0)] = 0
-    records, size = new_records(crowd.n_annotators, crowd.n_classes), crowd.n_classes
-    matrix = _tally(crowd, labels, norms_of(np.zeros((size, size)), Strengths()), records)
+    records = new_records(crowd.n_annotators, crowd.n_classes)
+    matrix = _tally(crowd, labels, norms_of(no_counts(crowd.n_classes), Strengths()), records)
     setting = Setting(crowd, ballots, tilts, least_votes, first_labels - column_sums(labels), first_labels, matrix)
-    return setting, Parameters(records, Round(norms_of(matrix.copy(), Strengths()), prior, matrix, setting))
+    return setting, Parameters(records, Round(norms_of(matrix, Strengths()), prior, matrix, setting))
 
 
 def _strengths(crowd: Crowd, records: np.ndarray, proba: np.ndarray, counts: np.ndarray) -> Strengths:
     skill, classes = spread.strengths(records, proba, counts)
     if crowd.history.any():
         skill = min(skill, HISTORY_STRENGTH)
-    can_lean = crowd.n_classes > 2 and crowd.n_annotators * crowd.n_classes**2 <= MOST_LEANING_WORK
+    can_lean = 2 < crowd.n_classes <= MOST_CLASSES and crowd.n_annotators * crowd.n_classes**2 <= MOST_LEANING_WORK
     return Strengths(skill, classes, LEANING_STRENGTH if can_lean else NO_LEANING)
 
 

@@ -126,7 +126,7 @@ class Model:
         return _with_gold(softmax(scores), None if crowd.known is None else crowd.known[items[others.items]])
 
     def confusions(self) -> Confusions:
-        """The annotators as the crowd loss takes them. Rows of zeros are the crowd itself."""
+        """The annotators as the crowd loss takes them. With `shared`, rows of zeros are the crowd itself."""
         errors, mistakes, error, skill_strength, class_strength, leaning_strength = self.norms
         records = self.records[self.rows]
         shown, missed, reach, wrong, expected = (run_of(records, run) for run in range(RUNS))
@@ -135,6 +135,8 @@ class Model:
         odds = errors / (1 - errors) * (misses / due * (seen - due) / (seen - misses))[:, None]
         miss = (missed + class_strength * odds / (1 + odds)) / (shown + class_strength)
         bias = np.log((wrong + leaning_strength) / (expected + leaning_strength))
+        if len(mistakes) == 1:
+            return Confusions(None, bias, np.log((1 - miss) / miss / mistakes))
         shared = np.log(mistakes.T + np.diag((1 - errors) / errors))
         return Confusions(shared, bias, np.log((1 - miss) / miss * reach) - bias - shared.diagonal())
 

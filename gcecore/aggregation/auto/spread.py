@@ -6,11 +6,7 @@ whoever is trusted by chance is followed, and then seems to have been right.
 
 import numpy as np
 
-from gcecore_kernels.cpu.em.records import (
-    MISSED,
-    SHOWN,
-    run_of,
-)
+from gcecore_kernels.cpu.em.records import MISSED, SHOWN, run_of
 
 from ..em import column_sums
 from .common import row_sums, summed

@@ -154,7 +154,8 @@ def _chances(call: _Call, vote: _Vote, k: int) -> Vec:
     typical, whole = errors * vote.misses, fma(errors, vote.misses - vote.hits, vote.hits)
     misses, tries = fma(missed, whole, strength * typical), (shown + strength) * whole
 
-    mistakes = load(reals(call.mistakes) + (vote.answer * width + k), mask, 0)
+    row = vote.answer * width if call.mistakes.size > width else 0
+    mistakes = load(reals(call.mistakes) + (row + k), mask, 0)
     reach = fma(mistakes, -vote.left_out, load(run_at(vote.record, REACH, width) + k, mask, 1))
     numerator = where(is_answer, tries - misses, misses * mistakes * vote.leaning)
     return maximum(numerator / where(is_answer, tries, tries * reach), LEAST_CHANCE)

@@ -30,7 +30,9 @@ class Norms(NamedTuple):
     """What the crowd does, and how firmly each annotator is held to it. Strengths are in votes."""
 
     errors: np.ndarray  # (K,): the chance of missing each class
-    mistakes: np.ndarray  # (K, K), by answer and true class: the chance of that answer on a miss. 0 on the diagonal
+    # (K, K), by answer and true class: the chance of that answer on a miss, with 0 on the diagonal.
+    # Or one row that serves every answer, with NO_LEANING.
+    mistakes: np.ndarray
     error: float  # over all classes
     skill_strength: float
     class_strength: float

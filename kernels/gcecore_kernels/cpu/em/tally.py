@@ -34,6 +34,7 @@ MOST_CHUNKS, MOST_COUNTS = 64, 1 << 22  # each chunk has its own K x K counts
 
 class _Call(NamedTuple):
     padded: int  # K, up to whole vectors
+    rows: int  # of counts: K, or 1 for all answers together
     starts: Buffer  # each annotator's first vote, when votes are in order of cell
     first_cells: Buffer  # and their first cell
     offsets: Buffer  # by cell
@@ -44,7 +45,7 @@ class _Call(NamedTuple):
     mistakes: Buffer
     numbers: Buffer
     records: Buffer  # the result
-    scratch: Buffer  # zeros. Each chunk has K padded rows for its counts by answer and class, and one to work in
+    scratch: Buffer  # zeros. Each chunk has padded rows: its counts by answer and class, its misses, and one to work in
 
 
 @inline
@@ -52,6 +53,7 @@ def _count(call: _Call, annotator: int, record: Pointer, counts: Pointer) -> Non
     """Fill in what the annotator was shown, what they missed, and what they wrongly answered."""
     width, offsets, proba = call.errors.size, pointer(call.offsets.address, np.int64), reals(call.proba)
     cells, wrong = pointer(call.first_cells.address, np.int64) + annotator, run_at(record, WRONG, width)
+    all_missed = counts + call.rows * call.padded
     seen = misses = expected = nothing = full(record, 0)
     for k in range(0, width, LANES):
         store(wrong + k, nothing, first_lanes(width - k))
@@ -60,10 +62,14 @@ def _count(call: _Call, annotator: int, record: Pointer, counts: Pointer) -> Non
         for cell in range(cells[0], cells[1]):
             answer = codes(call.answers)[cell]
             row = sum_rows(call.items, offsets[cell], offsets[cell + 1], proba, width, k, nothing)
-            miss, theirs = where(lane_numbers() == answer - k, 0, row), counts + (answer * call.padded + k)
+            miss, theirs = (
+                where(lane_numbers() == answer - k, 0, row),
+                counts + (min(answer, call.rows - 1) * call.padded + k),
+            )
             shown, missed = shown + row, missed + miss
             store(theirs, load(theirs) + row)
             wrong[answer] += total(miss)
+        store(all_missed + k, load(all_missed + k) + missed)
         store(run_at(record, SHOWN, width) + k, shown, mask)
         store(run_at(record, MISSED, width) + k, missed, mask)
         seen, misses, expected = (
@@ -98,12 +104,12 @@ def _compare(call: _Call, record: Pointer, reach: Pointer) -> None:
 
 @threaded
 def _run_chunk(chunk: int, chunks: int, call: _Call) -> None:
-    width, counts = call.errors.size, reals(call.scratch) + chunk * (call.errors.size + 1) * call.padded
+    width, counts = call.errors.size, reals(call.scratch) + chunk * (call.rows + 2) * call.padded
     first, end = rows_of_chunk(call.starts, call.items, chunk, chunks)
     for annotator in range(first, end):
         record = reals(call.records) + annotator * (TOTALS + RUNS * width)
         _count(call, annotator, record, counts)
-        _compare(call, record, counts + width * call.padded)
+        _compare(call, record, counts + (call.rows + 1) * call.padded)
 
 
 _read_call = reader(_Call)
@@ -112,7 +118,7 @@ _read_call = reader(_Call)
 @Kernel
 def _tally(record: Pointer) -> int:
     call = _read_call(record)
-    most = call.scratch.size // ((call.errors.size + 1) * call.padded)
+    most = call.scratch.size // ((call.rows + 2) * call.padded)
     chunks = min(chunks_for(call.starts, call.items, call.errors.size), most)
     _run_chunk(chunks, chunks, call)
     return 0
@@ -121,9 +127,12 @@ def _tally(record: Pointer) -> int:
 def tally(
     by_cell: Sparse, first_cells: np.ndarray, answers: np.ndarray, proba: np.ndarray, norms: Norms, records: np.ndarray
 ) -> np.ndarray:
-    """Fill in each annotator's record, and leave any further rows. Returns the crowd's counts by answer and class."""
-    width = proba.shape[1]
-    scratch = np.zeros((np.clip(MOST_COUNTS // width**2, 1, MOST_CHUNKS), width + 1, width + -width % LANES))
+    """Fill in each annotator's record, and leave any further rows.
+
+    Returns the crowd's votes, shaped as its `mistakes`, and below them a row of its misses of each class.
+    """
+    rows, width = norms.mistakes.shape
+    scratch = np.zeros((np.clip(MOST_COUNTS // (rows * width), 1, MOST_CHUNKS), rows + 2, width + -width % LANES))
     inputs = by_cell.offsets[first_cells], first_cells, *by_cell, answers, proba, *norms.packed()
-    _tally([scratch.shape[2]], *inputs, records, scratch)
-    return scratch[:, :width, :width].sum(0)
+    _tally([scratch.shape[2], rows], *inputs, records, scratch)
+    return scratch[:, : rows + 1, :width].sum(0)
