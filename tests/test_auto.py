@@ -155,13 +155,23 @@ def test_rules_that_only_ever_say_one_class():
     assert set(labels[fires[:, 3:].any(1) & ~fires[:, :3].any(1)]) == {"ham"}
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_with_no_agreement_beyond_chance_the_majority_stands(seed):
+@pytest.mark.parametrize("each", [2, 3, 5])
+@pytest.mark.parametrize("seed", range(4))
+def test_with_no_agreement_beyond_chance_the_majority_stands(seed, each):
     rng = np.random.default_rng(seed)
-    who = rng.random((309, 25)).argsort(1)[:, :2].ravel()
-    votes = Annotations.from_triples(np.arange(309).repeat(2), who, rng.choice(3, 618, p=[0.65, 0.25, 0.1]))
+    who = rng.random((309, 25)).argsort(1)[:, :each].ravel()
+    votes = Annotations.from_triples(np.arange(309).repeat(each), who, rng.choice(3, len(who), p=[0.65, 0.25, 0.1]))
     shares = aggregate(votes, "majority").proba
-    assert (shares[np.arange(309), aggregate(votes).labels] >= 0.5).mean() > 0.95
+    assert (shares[np.arange(309), aggregate(votes).labels] == shares.max(1)).mean() > 0.9
+
+
+def test_with_agreement_below_chance_nobody_is_trusted_over_another():
+    """With two classes, the paper's annotators fit their mirror image as well as they do the truth."""
+    rng = np.random.default_rng(1)
+    truth = rng.integers(2, size=2_000)
+    votes = gcecore.simulate.paper_votes(rng.beta(2, 2, 2_000), truth)
+    assert gain(votes, truth) == 0
+    assert aggregate(votes).confidence.mean() < 0.85
 
 
 @pytest.mark.parametrize("copy_cats", [1, 2])

@@ -9,6 +9,7 @@ from gcecore_kernels.cpu.em.sparse import product
 
 from ..crowd import Crowd
 from ..em import class_prior
+from .agreement import Agreement
 from .common import row_sums, summed
 
 NO_DIFFERENCE = 200  # a strength, in items, past which everyone was shown the same
@@ -16,9 +17,11 @@ DILUTION = 1.25  # the majority's own errors make mixes look more alike than the
 MOST_WITNESSES = 3
 
 
-def tilts(crowd: Crowd, said: np.ndarray, counts: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+def tilts(
+    crowd: Crowd, agreement: Agreement, said: np.ndarray, counts: np.ndarray, labels: np.ndarray
+) -> np.ndarray | None:
     """(N, K) to multiply the prior by, from the `labels` of the other items that an item's annotators were shown."""
-    strength = _strength(crowd, said, counts)
+    strength = _strength(crowd, agreement, said, counts)
     if strength >= NO_DIFFERENCE:
         return None
     prior, voters = class_prior(labels), crowd.voters
@@ -37,18 +40,15 @@ def tilts(crowd: Crowd, said: np.ndarray, counts: np.ndarray, labels: np.ndarray
     return np.power(mixes.clip(1e-6, out=mixes), witnesses, out=mixes)
 
 
-def _strength(crowd: Crowd, said: np.ndarray, counts: np.ndarray) -> float:
+def _strength(crowd: Crowd, agreement: Agreement, said: np.ndarray, counts: np.ndarray) -> float:
     """The strength of a Dirichlet prior on each annotator's mix of classes, by the method of moments.
 
     Two votes on one item covary because the item has a class. Of that, the share 1 / (1 + strength) remains
     between an annotator's vote and someone else's on *another* of that annotator's items.
     """
-    usual, others = class_prior(said, 0), crowd.item_votes - 1
-    pairs = (crowd.item_votes * others).sum()
-    if pairs < 1:
+    usual, within, pairs = agreement
+    if not pairs:
         return np.inf
-    alike = np.einsum("nk,nk->", counts, counts) - crowd.item_votes.sum()
-    within = (alike - 2 * np.einsum("n,nk->k", others, counts) @ usual) / pairs + usual @ usual
     if within <= 0:  # the votes agree on nothing, so they cannot show that anyone leans
         return 1.0
 

@@ -23,6 +23,7 @@ from gcecore_kernels.cpu.em.tally import tally
 from ..crowd import Crowd
 from ..em import Fit, Method, Parameters, class_prior, column_sums
 from . import assignment, calibration, copies, gold, spread
+from .agreement import agreement_of
 from .common import busiest, evenly, softmax
 from .model import Model, ballots_of
 from .norms import MOST_CLASSES, Strengths, no_counts, norms_of
@@ -79,11 +80,11 @@ class Auto(Method):
         """A `classifier`'s probabilities are each item's prior, and stand in for the majority's labels."""
         rows, pooled = _with_records(crowd)
         said, counts = pooled.by_answer(pooled.cell_votes), pooled.sums(np.ones(len(pooled.answers)))
-        weights = copies.vote_weights(pooled, said)[rows]
+        agreement, weights = agreement_of(pooled, counts), copies.vote_weights(pooled, said)[rows]
         ballots = ballots_of(crowd, None if pooled is crowd else rows, weights)
         if classifier is None:
             proba = crowd.majority()
-            tilts = assignment.tilts(pooled, said, counts, proba)
+            tilts = assignment.tilts(pooled, agreement, said, counts, proba)
         else:
             proba = np.array(classifier, order="C")
             tilts = proba / class_prior(proba)
@@ -91,14 +92,17 @@ class Auto(Method):
         setting, parameters = _begin(pooled, ballots, proba, tilts, least_votes=2 if classifier is None else 1)
         self.expect(crowd, parameters, proba)  # one round with every annotator alike
         parameters = self.maximise(crowd, proba, setting, parameters)
-        setting = setting._replace(strengths=_strengths(pooled, parameters.annotators, proba, counts))
+        has_witness = classifier is not None or crowd.known is not None or crowd.history.any()
+        sign = 1 if has_witness else agreement.sign
+        if sign >= 0:  # otherwise someone is wrong on purpose, or by kind of item, and votes cannot tell who
+            setting = setting._replace(strengths=_strengths(pooled, parameters.annotators, proba, counts))
         del said, counts
         if max_iter is None and crowd.n_votes >= LARGE_VOTES:
             max_iter = LARGE_ITERATIONS
         fit = self.run(crowd, proba, setting, max_iter, tol, parameters)
 
         records, (norms, prior, *_), _ = self.maximise(crowd, proba, setting, fit.parameters)
-        model = Model(records, rows, weights, norms, prior, proba, tilts, _skills(records, norms))
+        model = Model(records, rows, weights, norms, prior, proba, tilts, _skills(records, norms), sign)
         model = replace(model, correlations=self._correlations(crowd, model))
         scores = model.scores(crowd, ballots, do_votes_stand=classifier is None)
         model = replace(model, correction=gold.correction(crowd, scores))

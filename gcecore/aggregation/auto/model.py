@@ -8,7 +8,7 @@ import numpy as np
 from gcecore_kernels.cpu.em.judge import CHANCES, SCORES, Ballots, judge
 from gcecore_kernels.cpu.em.records import EXPECTED_MISSES, MISSES, RUNS, SEEN, Norms, run_of
 from gcecore_kernels.cpu.em.sparse import Sparse, product
-from gcecore_kernels.cpu.em.special import winners
+from gcecore_kernels.cpu.em.special import TIE, winners
 from gcecore_kernels.ops.crowd import Confusions
 
 from ...data.csr import slots_of
@@ -17,7 +17,7 @@ from .calibration import tempered
 from .common import softmax
 from .gold import Correction
 
-# In log odds. A unanimous item falls only if its votes, read by their annotators' records, speak this much against it.
+# In log odds. A label that would stand falls only if its votes, read by their annotators' records, speak this much against it.
 AGAINST = 0.5
 STANDING = 0.1  # otherwise it wins, by at least this much
 
@@ -43,6 +43,7 @@ class Model:
     own: np.ndarray | None  # the posteriors that the records were made of, while the items are the fitted ones
     tilts: np.ndarray | None  # and what multiplies those items' priors
     correlations: np.ndarray  # by row: between that annotator's errors and others'
+    agreement: int  # as `Agreement.sign`
     correction: Correction | None = None
 
     def for_annotators(self, places: np.ndarray) -> Self:
@@ -76,19 +77,19 @@ class Model:
         return tempered(scores, self.worth(crowd)[1]) if self.correlations.any() else scores
 
     def _let_stand(self, crowd: Crowd, scores: np.ndarray) -> None:
-        """In place. The class priors alone never overrule an item's every vote."""
-        offsets, leaders, labels = crowd.votes.offsets, winners(scores), crowd.source.labels
-        items = np.flatnonzero(offsets[1:] > offsets[:-1])
-        said = labels[offsets[items]]
-        items = items[(said != leaders[items]) & (said == labels[offsets[items + 1] - 1])]
-        starts, slots = slots_of(offsets, items)
-        lowest, highest = (ufunc.reduceat(labels[slots], starts[:-1]) for ufunc in (np.minimum, np.maximum))
-        items, said = items[lowest == highest], lowest[lowest == highest]
+        """In place. The class priors alone never overrule a unanimous item.
+
+        Nor do they overrule a majority, if the votes agree no more than by chance. If they agree less, nothing does.
+        """
+        counts, leaders = crowd.sums(np.ones(len(crowd.answers))), winners(scores)
+        most, theirs = (np.take_along_axis(counts, x[:, None], 1)[:, 0] for x in (winners(counts), leaders))
+        items = np.flatnonzero((most > theirs + TIE) & ((most > crowd.item_votes - TIE) | (self.agreement <= 0)))
+        said = winners(np.where(counts[items] > most[items, None] - TIE, scores[items], -np.inf))
         leaders = leaders[items]
         against = scores[items, leaders] - scores[items, said] - np.log(self.prior[leaders] / self.prior[said])
         if self.tilts is not None:
             against -= np.log(self.tilts[items, leaders] / self.tilts[items, said])
-        items, said, leaders = (x[against < AGAINST] for x in (items, said, leaders))
+        items, said, leaders = (x[(against < AGAINST) | (self.agreement < 0)] for x in (items, said, leaders))
         scores[items, said] = scores[items, leaders] + STANDING
 
     def proba(self, crowd: Crowd, scores: np.ndarray) -> np.ndarray:
