@@ -81,6 +81,10 @@ class Crowd:
     def n_items(self) -> int:
         return self.votes.rows
 
+    @property
+    def n_gold(self) -> int:
+        return 0 if self.known is None else int(np.count_nonzero(self.known >= 0))
+
     @cached_property
     def item_votes(self) -> np.ndarray:
         return np.diff(self.votes.offsets).astype(float) if self.parts is None else product(self.votes, self.parts)

@@ -115,7 +115,7 @@ def grade_annotators(votes: Annotations | Aggregation, gold: Mapping[Any, Any] |
     ]
     verdicts = verdicts._replace(annotators=np.argsort(order).astype(np.int32)[who])
     values: Any = [column[order] for column in (result.annotator_ids, *columns)] + [result.classes]
-    values += [0 if crowd.known is None else np.count_nonzero(crowd.known >= 0), verdicts]
+    values += [crowd.n_gold, verdicts]
     return Grades(*values)
 
 

@@ -92,8 +92,8 @@ class Auto(Method):
         setting, parameters = _begin(pooled, ballots, proba, tilts, least_votes=2 if classifier is None else 1)
         self.expect(crowd, parameters, proba)  # one round with every annotator alike
         parameters = self.maximise(crowd, proba, setting, parameters)
-        has_witness = classifier is not None or crowd.known is not None or crowd.history.any()
-        sign = 1 if has_witness else agreement.sign
+        has_witness = classifier is not None or crowd.history.any() or crowd.n_gold >= gold.LEAST_ITEMS
+        sign = max(agreement.sign, 0) if has_witness else agreement.sign
         if sign >= 0:  # otherwise someone is wrong on purpose, or by kind of item, and votes cannot tell who
             setting = setting._replace(strengths=_strengths(pooled, parameters.annotators, proba, counts))
         del said, counts

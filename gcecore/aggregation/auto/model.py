@@ -17,7 +17,7 @@ from .calibration import tempered
 from .common import softmax
 from .gold import Correction
 
-# In log odds. A label that would stand falls only if its votes, read by their annotators' records, speak this much against it.
+# In log odds. A label that would stand falls only if its annotators' records speak this much against it.
 AGAINST = 0.5
 STANDING = 0.1  # otherwise it wins, by at least this much
 

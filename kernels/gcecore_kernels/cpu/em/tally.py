@@ -62,21 +62,16 @@ def _count(call: _Call, annotator: int, record: Pointer, counts: Pointer) -> Non
         for cell in range(cells[0], cells[1]):
             answer = codes(call.answers)[cell]
             row = sum_rows(call.items, offsets[cell], offsets[cell + 1], proba, width, k, nothing)
-            miss, theirs = (
-                where(lane_numbers() == answer - k, 0, row),
-                counts + (min(answer, call.rows - 1) * call.padded + k),
-            )
+            miss = where(lane_numbers() == answer - k, 0, row)
+            theirs = counts + (min(answer, call.rows - 1) * call.padded + k)
             shown, missed = shown + row, missed + miss
             store(theirs, load(theirs) + row)
             wrong[answer] += total(miss)
         store(all_missed + k, load(all_missed + k) + missed)
         store(run_at(record, SHOWN, width) + k, shown, mask)
         store(run_at(record, MISSED, width) + k, missed, mask)
-        seen, misses, expected = (
-            seen + shown,
-            misses + missed,
-            fma(shown, load(reals(call.errors) + k, mask, 0), expected),
-        )
+        seen, misses = seen + shown, misses + missed
+        expected = fma(shown, load(reals(call.errors) + k, mask, 0), expected)
     record[SEEN], record[MISSES], record[EXPECTED_MISSES] = total(seen), total(misses), total(expected)
 
 
@@ -88,11 +83,8 @@ def _compare(call: _Call, record: Pointer, reach: Pointer) -> None:
         for k in range(width):
             run_at(record, REACH, width)[k] = 1
         return
-    missed, wrong, expected = (
-        run_at(record, MISSED, width),
-        run_at(record, WRONG, width),
-        run_at(record, EXPECTED, width),
-    )
+    missed = run_at(record, MISSED, width)
+    wrong, expected = run_at(record, WRONG, width), run_at(record, EXPECTED, width)
     for answer in range(width):
         expected[answer] = total(products(missed, reals(call.mistakes) + answer * width, width))
     zero(reach, width)
