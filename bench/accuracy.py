@@ -35,6 +35,13 @@ def calibration(proba: np.ndarray, truth: np.ndarray) -> tuple[float, int, int]:
     return 100 * error, (confidence > 0.99).sum(), (~is_right[confidence > 0.99]).sum()
 
 
+def coverage(result: gcecore.Aggregation, votes: gcecore.Annotations, truth: np.ndarray) -> float:
+    """The share of annotators whose 95% interval holds their true accuracy."""
+    grades = gcecore.grade_annotators(result).to_frame().loc[votes.annotator_ids]
+    true = np.bincount(votes.annotators, votes.labels == truth[votes.items]) / np.bincount(votes.annotators)
+    return ((grades.low <= true) & (true <= grades.high)).mean()
+
+
 def real_sets() -> None:
     """Every method on the twenty sets."""
     scores, honesty, seconds = [], [], 0.0
@@ -88,7 +95,7 @@ def simulated() -> None:
     rng, gains, errors, covered = np.random.default_rng(1), [], [], []
 
     def crowds(count: int, independent: bool) -> Iterator[tuple[gcecore.Annotations, np.ndarray]]:
-        return (any_design(lambda x: x[rng.integers(len(x))], independent).draw(seed) for seed in range(count))
+        return (any_design(rng, independent).draw(seed) for seed in range(count))
 
     for votes, truth in crowds(1_000, False):
         gains.append([accuracy(gcecore.aggregate(votes, x).proba, truth) for x in ("majority", "auto", "dawid-skene")])
@@ -100,9 +107,7 @@ def simulated() -> None:
     for votes, truth in crowds(600, True):
         result = gcecore.aggregate(votes)
         errors.append(calibration(result.proba, truth)[0])
-        grades = gcecore.grade_annotators(result).to_frame().loc[votes.annotator_ids]
-        true = np.bincount(votes.annotators, votes.labels == truth[votes.items]) / np.bincount(votes.annotators)
-        covered.append(((grades.low <= true) & (true <= grades.high)).mean())
+        covered.append(coverage(result, votes, truth))
     print(f"Independent annotators: calibration error {np.mean(errors):.1f}, at worst {max(errors):.1f}.", end=" ")
     print(f"Intervals cover {np.mean(covered):.1%}, and under 90% in {(np.array(covered) < 0.9).sum()} crowds.\n")
 

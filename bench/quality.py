@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import gcecore
+from gcecore.aggregation.em import hardened
 
 from .data import AGGREGATION_SETS, as_frame, file_of, votes_and_truth
 from .report import print_table
@@ -27,9 +28,7 @@ def rank_correlations(votes: gcecore.Annotations, truth: np.ndarray) -> list[flo
         totals, counts = (np.bincount(votes.annotators[rows], x, votes.n_annotators) for x in (values[rows], None))
         return totals / counts.clip(1)
 
-    shares = gcecore.aggregate(votes, "majority").proba
-    winners = shares == shares.max(1, keepdims=True)
-    agreement = mean_of((winners / winners.sum(1, keepdims=True))[votes.items, votes.labels])
+    agreement = mean_of(hardened(gcecore.aggregate(votes, "majority").proba)[votes.items, votes.labels])
     has_gold = truth[votes.items] >= 0
     accuracy = mean_of(votes.labels == truth[votes.items], has_gold)
     counted = np.bincount(votes.annotators[has_gold], minlength=votes.n_annotators) >= LEAST_GOLD_VOTES

@@ -1,6 +1,6 @@
 """Simulated crowds for judging an aggregator, with no features."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,8 +56,12 @@ class Design(NamedTuple):
         return teams(self.items, pool)
 
 
-def any_design(choose: Callable[[Sequence[Any]], Any], independent: bool = False) -> Design:
-    """A design with each trait chosen from a list. `independent` leaves out all that ties votes together."""
+def any_design(rng: np.random.Generator, independent: bool = False) -> Design:
+    """A design with each trait drawn from a list. `independent` leaves out all that ties votes together."""
+
+    def choose(choices: Sequence[Any]) -> Any:
+        return choices[rng.integers(len(choices))]
+
     design = Design(
         classes=choose([2, 3, 5, 12]),
         rarest=choose([1, 0.3, 0.05]),

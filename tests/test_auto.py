@@ -5,7 +5,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import gcecore
-from bench.accuracy import accuracy, calibration
+from bench.accuracy import accuracy, calibration, coverage
 from bench.data import AGGREGATION_SETS, votes_and_truth
 from bench.simulated import JUDGES, Design, any_design, judges
 from gcecore import Annotations, aggregate, grade_annotators
@@ -94,7 +94,7 @@ def test_past_the_limit_on_records_the_least_busy_share_one(monkeypatch):
 
 def designs(count, seed, **options):
     rng = np.random.default_rng(seed)
-    return [any_design(lambda choices: choices[rng.integers(len(choices))], **options) for _ in range(count)]
+    return [any_design(rng, **options) for _ in range(count)]
 
 
 def test_never_worse_than_majority_vote():
@@ -218,12 +218,7 @@ def test_independent_annotators_give_honest_confidences_and_intervals():
         votes, truth = design.draw(seed)
         result = aggregate(votes)
         errors.append(calibration(result.proba, truth)[0])
-        grades, is_right = (
-            grade_annotators(result).to_frame().loc[votes.annotator_ids],
-            votes.labels == truth[votes.items],
-        )
-        true = np.bincount(votes.annotators, is_right) / np.bincount(votes.annotators)
-        covered.append(((grades.low <= true) & (true <= grades.high)).mean())
+        covered.append(coverage(result, votes, truth))
     assert np.mean(errors) < 2
     assert min(covered) >= 0.9
 

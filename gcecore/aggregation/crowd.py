@@ -168,6 +168,10 @@ class Crowd:
         self.weigh(sums, weights, link=SUMS, known=None)
         return sums
 
+    def counts(self) -> np.ndarray:
+        """(N, K): each item's votes for each class."""
+        return self.sums(np.ones(len(self.answers)))
+
     def majority(self) -> np.ndarray:
         """(N, K): 1 for each item's gold or commonest class, in equal parts where several tie."""
         labels = np.zeros((self.n_items, self.n_classes))

@@ -102,10 +102,21 @@ def column_sums(proba: np.ndarray) -> np.ndarray:
     return np.einsum("nk->k", proba)  # several times as fast as `sum` when rows are short
 
 
+def row_sums(values: np.ndarray) -> np.ndarray:
+    return np.einsum("nk->n", values)
+
+
+def with_gold(proba: np.ndarray, known: np.ndarray | None) -> np.ndarray:
+    """In place. A row whose class is known becomes sure of it."""
+    if known is not None:
+        proba[known >= 0] = known[known >= 0, None] == np.arange(proba.shape[1])
+    return proba
+
+
 def hardened(proba: np.ndarray) -> np.ndarray:
     """1 for each row's likeliest class, in equal parts where several tie."""
     tops = (proba >= np.take_along_axis(proba, winners(proba)[:, None], 1) - TIE).astype(float)
-    tops /= np.einsum("nk->n", tops)[:, None]
+    tops /= row_sums(tops)[:, None]
     return tops
 
 

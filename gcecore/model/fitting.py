@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 
 from ..aggregation.api import aggregate
 from ..aggregation.crowd import check_size
+from ..aggregation.em import hardened
 from ..data.annotations import Annotations
 from ..data.features import as_features
 from ..data.ids import some
@@ -129,9 +130,7 @@ def _targets(votes: Annotations, objective: str, known: np.ndarray | None) -> np
     if objective == "aggregate":
         targets = aggregate(votes).proba
     elif objective == "majority":
-        shares = aggregate(votes, "majority").proba
-        winners = shares == shares.max(1, keepdims=True)
-        targets = winners / winners.sum(1, keepdims=True, dtype=np.float32)
+        targets = hardened(aggregate(votes, "majority").proba)
     if known is not None:  # a few trusted labels weigh as much as a tenth of the items, within reason
         weight = np.float32(np.clip(0.1 * len(known) / np.count_nonzero(known >= 0), 1, 10))
         trusted = weight * (known[:, None] == np.arange(votes.n_classes))

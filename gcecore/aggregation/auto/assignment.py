@@ -8,9 +8,9 @@ import numpy as np
 from gcecore_kernels.cpu.em.sparse import product
 
 from ..crowd import Crowd
-from ..em import class_prior
+from ..em import class_prior, row_sums
 from .agreement import Agreement
-from .common import row_sums, summed
+from .common import summed
 
 NO_DIFFERENCE = 200  # a strength, in items, past which everyone was shown the same
 DILUTION = 1.25  # the majority's own errors make mixes look more alike than they are

@@ -6,7 +6,8 @@ which changes no label. A guesser shares nobody's mistakes, so an annotator's c 
 
 import numpy as np
 
-from .common import row_sums, softmax
+from ..em import row_sums
+from .common import softmax
 
 SAMPLE = 1 << 16  # votes times classes
 LEAST_SAMPLE = 1 << 14  # votes

@@ -18,10 +18,6 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     return proba
 
 
-def row_sums(values: np.ndarray) -> np.ndarray:
-    return np.einsum("nk->n", values)
-
-
 def summed(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     """The sum of a function over blocks of rows. Its temporaries then stay in the cache, and need no fresh memory."""
     size = max(BLOCK // arrays[0][0].size, 1)

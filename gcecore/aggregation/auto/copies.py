@@ -10,7 +10,8 @@ import numpy as np
 from gcecore_kernels.cpu.em.pairs import pair_sums
 
 from ..crowd import Crowd
-from .common import busiest, row_sums
+from ..em import row_sums
+from .common import busiest
 
 MOST_ANNOTATORS = 128  # the busiest. Others seldom meet often enough to sway many labels
 LEAST_ITEMS = 20  # that a pair shares

@@ -79,7 +79,7 @@ class Auto(Method):
     ) -> Fit:
         """A `classifier`'s probabilities are each item's prior, and stand in for the majority's labels."""
         rows, pooled = _with_records(crowd)
-        said, counts = pooled.by_answer(pooled.cell_votes), pooled.sums(np.ones(len(pooled.answers)))
+        said, counts = pooled.by_answer(pooled.cell_votes), pooled.counts()
         agreement, weights = agreement_of(pooled, counts), copies.vote_weights(pooled, said)[rows]
         ballots = ballots_of(crowd, None if pooled is crowd else rows, weights)
         if classifier is None:

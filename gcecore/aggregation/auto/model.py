@@ -11,8 +11,9 @@ from gcecore_kernels.cpu.em.sparse import Sparse, product
 from gcecore_kernels.cpu.em.special import TIE, winners
 from gcecore_kernels.ops.crowd import Confusions
 
-from ...data.csr import slots_of
+from ...data.csr import offsets_of, slots_of
 from ..crowd import Crowd
+from ..em import with_gold
 from .calibration import tempered
 from .common import softmax
 from .gold import Correction
@@ -81,7 +82,7 @@ class Model:
 
         Nor do they overrule a majority, if the votes agree no more than by chance. If they agree less, nothing does.
         """
-        counts, leaders = crowd.sums(np.ones(len(crowd.answers))), winners(scores)
+        counts, leaders = crowd.counts(), winners(scores)
         most, theirs = (np.take_along_axis(counts, x[:, None], 1)[:, 0] for x in (winners(counts), leaders))
         items = np.flatnonzero((most > theirs + TIE) & ((most > crowd.item_votes - TIE) | (self.agreement <= 0)))
         said = winners(np.where(counts[items] > most[items, None] - TIE, scores[items], -np.inf))
@@ -97,7 +98,7 @@ class Model:
         if self.correction is not None:
             scale, classes, annotators, *_ = self.correction
             scores = scale * scores + classes + crowd.sums(annotators[crowd.annotators])
-        return _with_gold(softmax(scores), crowd.known)
+        return with_gold(softmax(scores), crowd.known)
 
     def others(self, crowd: Crowd, items: np.ndarray) -> Others:
         """An item's scores are a sum over its votes, so an annotator's are taken away again."""
@@ -124,7 +125,7 @@ class Model:
             added[np.arange(len(who)), others.answers] = annotators[who]
             added = _grouped(others.items, added) - _grouped(others.items * crowd.n_annotators + who, added)
             scores = scale * scores + classes + added
-        return _with_gold(softmax(scores), None if crowd.known is None else crowd.known[items[others.items]])
+        return with_gold(softmax(scores), None if crowd.known is None else crowd.known[items[others.items]])
 
     def confusions(self) -> Confusions:
         """The annotators as the crowd loss takes them. With `shared`, rows of zeros are the crowd itself."""
@@ -159,12 +160,6 @@ def ballots_of(
     return Ballots(crowd.votes.offsets if offsets is None else offsets, annotators, votes.labels[slots], by_vote)
 
 
-def _with_gold(proba: np.ndarray, known: np.ndarray | None) -> np.ndarray:
-    if known is not None:
-        proba[known >= 0] = known[known >= 0, None] == np.arange(proba.shape[1])
-    return proba
-
-
 def _overlaps(votes: np.ndarray, correlations: np.ndarray) -> np.ndarray:
     """n - 1 times the mean of n votes' correlations, given their sum."""
     return correlations * (1 - 1 / votes.clip(1))
@@ -175,5 +170,5 @@ def _grouped(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
     if (keys[1:] > keys[:-1]).all():
         return values
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    members = Sparse(np.append(0, sizes.cumsum()), np.argsort(groups, kind="stable").astype(np.int32))
+    members = Sparse(offsets_of(sizes), np.argsort(groups, kind="stable").astype(np.int32))
     return product(members, values)[groups]

@@ -8,8 +8,8 @@ import numpy as np
 
 from gcecore_kernels.cpu.em.records import MISSED, SHOWN, run_of
 
-from ..em import column_sums
-from .common import row_sums, summed
+from ..em import column_sums, row_sums
+from .common import summed
 
 LEAST_STRENGTH, MOST_STRENGTH = 3.0, 1e4  # in votes
 

@@ -9,7 +9,7 @@ import numpy as np
 from gcecore_kernels.cpu.em.sparse import product
 
 from ..crowd import Crowd, check_size
-from ..em import Method, Parameters, column_sums
+from ..em import Method, Parameters, column_sums, with_gold
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,7 @@ class Bwa(Method):
         scores = (mean + crowd.sums(precision.ravel()[crowd.places])) / (
             1 + product(crowd.votes, crowd.in_part(precision[crowd.annotators]))
         )
-        if crowd.known is not None:
-            scores[crowd.known >= 0] = crowd.known[crowd.known >= 0, None] == np.arange(crowd.n_classes)
+        with_gold(scores, crowd.known)
         change, proba[:] = np.abs(scores - proba).max(initial=0), scores
         return change, 0.0
 
