@@ -84,11 +84,15 @@ def test_the_anaesthesia_priors(data):
     np.testing.assert_allclose(result.class_priors, [0.400, 0.422, 0.112, 0.067], atol=1e-3)
 
 
-@pytest.mark.parametrize(("name", "bwa", "ebcc"), [("rte", 92.75, 93.13), ("dog", 83.15, 84.01)])
-def test_published_accuracies(data, name, bwa, ebcc):
-    votes, gold = (read_annotations(data / name / "annotations.csv"), pd.read_csv(data / name / "gold.csv", dtype=str))
-    for method, published in (("bwa", bwa), ("ebcc", ebcc)):
-        labels = aggregate(votes, method).to_frame().label[gold.item]
+@pytest.mark.parametrize(
+    ("name", "bwa", "ebcc", "seed"), [("rte", 92.75, 93.13, 0), ("dog", 83.15, 84.01, 0), ("zc_all", 83.48, 86.23, 1)]
+)
+def test_published_accuracies(data, name, bwa, ebcc, seed):
+    """zc_all has repeated rows, and two optima for EBCC: seed 1 ends at the published one, and 0 at a higher bound."""
+    votes = read_annotations(data / name / "annotations.csv", repeats="keep")
+    gold = pd.read_csv(data / name / "gold.csv", dtype=str)
+    for method, published, options in (("bwa", bwa, {}), ("ebcc", ebcc, {"seed": seed})):
+        labels = aggregate(votes, method, **options).to_frame().label[gold.item]
         assert 100 * (labels.to_numpy() == gold.label).mean() == pytest.approx(published, abs=0.3)
 
 
@@ -269,7 +273,7 @@ def test_a_new_batch_and_gold_may_spell_classes_their_own_way():
 def test_a_new_batch(method):
     fitted = run(VOTES, method)
     again = fitted.predict(VOTES.select(slice(100)))
-    assert (again.labels == fitted.labels[:100]).mean() >= (0.97 if method in ("glad", "auto") else 1)
+    assert (again.labels == fitted.labels[:100]).mean() >= (0.97 if method == "glad" else 1)
     new = fitted.predict(Annotations.from_triples("xxyz", [0, 6, "new", 0], ["1", "2", "2", None]))
     assert new.labels.tolist() == [2 if method == "majority" else 1, 2, None]
     with pytest.raises(ValueError, match="labels 9 are not among the classes"):
