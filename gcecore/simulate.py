@@ -74,6 +74,7 @@ def large_crowd(
     classes: int = 5,
     features: int = 32,
     spammers: float = 0.6,
+    biased: float = 0.0,
     seed: int = 0,
 ) -> SimulatedCrowd:
     """A sparse, heavy-tailed crowd on overlapping Gaussian classes, in time and memory linear in its votes.
@@ -81,6 +82,9 @@ def large_crowd(
     Half of the votes follow Zipf's law, and the rest are spread evenly. Each annotator knows the answer
     with chance σ(their level + their own slope · two features), and otherwise guesses. For the share who
     are spammers that level is very low.
+
+    The share who are biased have a leaning and a blind spot. They always guess one answer, which is most often
+    an early class. And they take one class, most often a late one, for the class before it.
     """
     rng = np.random.default_rng(seed)
     truth = rng.integers(classes, size=items, dtype=np.int32)
@@ -94,6 +98,10 @@ def large_crowd(
     who = np.where(draws < 0.5, (annotators + 1) ** (2 * draws) - 1, (2 * draws - 1) * annotators).astype(np.int32)
     knows = rng.logistic(size=len(item)) < level[who] + np.einsum("vd,vd->v", slope[who], place[item])
     labels = _answers(rng, truth[item], knows | (rng.random(len(item)) < 1 / classes), classes)
+    is_biased = rng.random(annotators) < biased
+    leaning, blind = (rng.geometric(0.5, (2, annotators)) - 1) % classes
+    seen = (truth[item] - (truth[item] == classes - 1 - blind[who])) % classes
+    labels = np.where(is_biased[who], np.where(knows, seen, leaning[who]), labels)
     votes = Annotations.from_triples(item, Coded(who, np.arange(annotators)), labels, classes=range(classes))
 
     nodes, weights = np.polynomial.hermite_e.hermegauss(15)  # the mean over a normal input
@@ -102,4 +110,4 @@ def large_crowd(
         weight / (1 + np.exp(-level - spread * node))
         for node, weight in zip(nodes, weights / weights.sum(), strict=True)
     )
-    return SimulatedCrowd(x, truth, votes, knowing + (1 - knowing) / classes)
+    return SimulatedCrowd(x, truth, votes, knowing * (1 - is_biased / classes) + (1 - knowing) / classes)

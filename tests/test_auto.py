@@ -8,7 +8,7 @@ import gcecore
 from bench.accuracy import accuracy, calibration, coverage
 from bench.data import AGGREGATION_SETS, votes_and_truth
 from bench.simulated import JUDGES, Design, any_design, judges
-from gcecore import Annotations, aggregate, grade_annotators
+from gcecore import Annotations, aggregate, grade_annotators, simulate
 from gcecore.aggregation.auto import fitting
 from gcecore.aggregation.auto.model import ballots_of
 
@@ -283,3 +283,11 @@ def test_gold_does_no_harm_where_the_model_is_right():
     votes, truth = Design(classes=5, spammers=0.3).draw(0)
     gold = {item: truth[item] for item in some_gold(truth, 30, 0)[0]}
     assert gain(votes, truth, gold=gold) > gain(votes, truth) - 0.3
+
+
+@pytest.mark.parametrize("spammers", [0.7, 0.8])
+def test_spammers_who_favour_one_answer_do_not_make_it_the_only_class(spammers):
+    crowd = simulate.large_crowd(10_000, 10_000, 10, features=2, spammers=spammers, biased=0.5)
+    labels, shares = aggregate(crowd.votes).labels, aggregate(crowd.votes, "majority").proba
+    np.testing.assert_array_equal(shares[np.arange(10_000), labels], shares.max(1))
+    assert (labels == 0).mean() < 0.85

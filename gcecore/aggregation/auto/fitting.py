@@ -100,6 +100,10 @@ class Auto(Method):
         if max_iter is None and crowd.n_votes >= LARGE_VOTES:
             max_iter = LARGE_ITERATIONS
         fit = self.run(crowd, proba, setting, max_iter, tol, parameters)
+        if sign > 0 and classifier is None and agreement.is_lost_by(*fit.parameters.shared[:2]):
+            sign, proba = -1, crowd.majority()  # the votes are no guide to who is right, here either
+            setting, parameters = _begin(pooled, ballots, proba, tilts, least_votes=2)
+            fit = self.run(crowd, proba, setting, 1, tol, parameters)
 
         records, (norms, prior, *_), _ = self.maximise(crowd, proba, setting, fit.parameters)
         model = Model(records, rows, weights, norms, prior, proba, tilts, _skills(records, norms), sign)

@@ -44,7 +44,7 @@ class Model:
     own: np.ndarray | None  # the posteriors that the records were made of, while the items are the fitted ones
     tilts: np.ndarray | None  # and what multiplies those items' priors
     correlations: np.ndarray  # by row: between that annotator's errors and others'
-    agreement: int  # as `Agreement.sign`
+    agreement: int  # as `Agreement.sign`, or -1 where EM lost it
     correction: Correction | None = None
 
     def for_annotators(self, places: np.ndarray) -> Self:
@@ -130,7 +130,7 @@ class Model:
     def confusions(self) -> Confusions:
         """The annotators as the crowd loss takes them. With `shared`, rows of zeros are the crowd itself."""
         errors, mistakes, error, skill_strength, class_strength, leaning_strength = self.norms
-        records = self.records[self.rows]
+        records = self.records
         shown, missed, reach, wrong, expected = (run_of(records, run) for run in range(RUNS))
         seen = records[:, SEEN] + skill_strength
         misses, due = (records[:, x] + skill_strength * error for x in (MISSES, EXPECTED_MISSES))
@@ -138,9 +138,10 @@ class Model:
         miss = (missed + class_strength * odds / (1 + odds)) / (shown + class_strength)
         bias = np.log((wrong + leaning_strength) / (expected + leaning_strength))
         if len(mistakes) == 1:
-            return Confusions(None, bias, np.log((1 - miss) / miss / mistakes))
+            return Confusions(None, bias[self.rows], np.log((1 - miss) / miss / mistakes)[self.rows])
         shared = np.log(mistakes.T + np.diag((1 - errors) / errors))
-        return Confusions(shared, bias, np.log((1 - miss) / miss * reach) - bias - shared.diagonal())
+        diagonal = np.log((1 - miss) / miss * reach) - bias - shared.diagonal()
+        return Confusions(shared, bias[self.rows], diagonal[self.rows])
 
 
 def ballots_of(
