@@ -1,5 +1,6 @@
 """One training step of the reliability head: its logits, the loss, every gradient and the update."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 from typing import Any, NamedTuple
@@ -13,9 +14,10 @@ from crowdkit.learning import CrowdLayer
 
 import gcecore
 from gcecore import model, simulate
-from gcecore.model import step
-from gcecore.model.batches import Data
-from gcecore.model.scaling import fit_scaling
+from gcecore.data.features import as_features
+from gcecore.model import training
+from gcecore.model.devices import Devices
+from gcecore.model.preparation import prepare
 from gcecore_bindings.torch import ReliabilityHead, RowAdam
 
 from . import loss_contenders as by
@@ -138,23 +140,16 @@ def head_row(rows: int) -> Row:
 
 
 def trainer_steps(rows: int) -> by.Timed:
-    """32 steps of the default trainer, network included."""
-    crowd = simulate.large_crowd(BATCHES * ITEMS, rows, VOTES)
-    features, items = gcecore.Features(crowd.features, crowd.votes.item_ids), crowd.votes.item_ids
-    data = Data(features, items, fit_scaling(features, items), crowd.votes, ITEMS)
-    [(steps, block)] = data.round(items, range(1), None, True, 0)
-    state = step.start(0, model.MLP(), (32,), 5, rows, WIDTH, "crowd")
-    knobs = step.Knobs._make(map(np.float32, (0, 0.1, 0.1, 0, 1e-5, 0.2, 1e-3, 1e6)))
-
-    def run() -> None:
-        nonlocal state
-        state, _ = jax.block_until_ready(step.train_block(state, block, steps, knobs, model.MLP(), "crowd"))
-
-    return run
+    """Ten epochs of the default trainer, which are 320 steps: with the network, and with making the batches."""
+    crowd, settings = simulate.large_crowd(BATCHES * ITEMS, rows, VOTES), model.Settings(batch_size=ITEMS)
+    data, (settings, _) = prepare(as_features(crowd.features), crowd.votes, settings, None, None, Devices())
+    settings, items = replace(settings, max_epochs=10**4), crowd.votes.item_ids
+    epochs = filter(None, training.train(data, items, items[:0], settings, training.begin(data, settings)))
+    return lambda: [next(epochs) for _ in range(10)]
 
 
 _SIZES = {f"R={rows:,}": lambda _, rows=rows: trainer_steps(rows) for rows in (10**3, 10**6)}
-ROWS = [*map(head_row, (10**2, 10**4, 10**6)), Row("trainer", "32 steps", list, {}, others=_SIZES)]
+ROWS = [*map(head_row, (10**2, 10**4, 10**6)), Row("trainer", "320 steps", list, {}, others=_SIZES)]
 
 
 def test_head(compete: Any) -> None:

@@ -11,6 +11,7 @@ import gcecore
 from gcecore import model
 
 from .data import file_of, gold_of
+from .learners import LEARNERS
 from .report import print_table
 
 SETS = [
@@ -44,12 +45,17 @@ def load(name: str, is_development: bool = False) -> Crowd:
     return Crowd(x, coded, x_scored, classes.get_indexer(scored))
 
 
-def score(crowd: Crowd, **settings: object) -> tuple[float, float, float]:
-    """Accuracy in percent, the negative log-likelihood of the true classes, and seconds."""
-    start = time.perf_counter()
-    proba = model.predict_proba(model.fit(crowd.features, crowd.votes, progress=False, **settings), crowd.test_features)
-    picked = proba[np.arange(len(proba)), crowd.test_truth].clip(1e-12)
-    return 100 * (proba.argmax(1) == crowd.test_truth).mean(), -np.log(picked).mean(), time.perf_counter() - start
+def scores(crowd: Crowd, seed: int, peers: list[str]) -> np.ndarray:
+    """For the default fit and then each peer: accuracy in percent, the true classes' NLL, and seconds."""
+    clock = [time.perf_counter()]
+    fitted = model.fit(crowd.features, crowd.votes, progress=False, seed=seed)
+    found, rows = [model.predict_proba(fitted, crowd.test_features)], np.arange(len(crowd.test_truth))
+    for name in peers:
+        clock.append(time.perf_counter())
+        found.append(LEARNERS[name](crowd.features, crowd.votes, fitted)(crowd.test_features))
+    accuracies = [100 * (proba.argmax(1) == crowd.test_truth).mean() for proba in found]
+    losses = [-np.log(proba[rows, crowd.test_truth].clip(1e-12)).mean() for proba in found]
+    return np.column_stack([accuracies, losses, np.diff([*clock, time.perf_counter()])])
 
 
 def main() -> None:
@@ -57,16 +63,17 @@ def main() -> None:
     parser.add_argument("sets", nargs="*", metavar="SET", default=SETS, help=f"of {', '.join(SETS)}; all by default")
     parser.add_argument("--seeds", type=int, default=3, help="how many fits each figure is the mean of")
     parser.add_argument("--development", action="store_true", help="score on training items, to choose defaults by")
+    parser.add_argument("--peers", nargs="*", choices=LEARNERS, help="also run these, or all of them")
     arguments, rows = parser.parse_args(), {}
+    peers = list(LEARNERS) if arguments.peers == [] else arguments.peers or []
     for name in arguments.sets:
         crowd = load(name, arguments.development)
         if len(crowd.test_truth):
-            rows[name] = np.mean([score(crowd, seed=seed) for seed in range(arguments.seeds)], axis=0)
-    rows["mean"] = np.mean(list(rows.values()), axis=0)
-    print_table(
-        ["set", "accuracy", "NLL", "seconds"],
-        [[name, f"{accuracy:.2f}", f"{nll:.2f}", f"{seconds:.1f}"] for name, (accuracy, nll, seconds) in rows.items()],
-    )
+            rows[name] = np.mean([scores(crowd, seed, peers) for seed in range(arguments.seeds)], axis=0)
+    means = np.mean(list(rows.values()), axis=0)
+    lines = [[name, *(f"{x:.1f}" for x in row[:, 0])] for name, row in rows.items()]
+    lines += [[name, *(f"{x:.2f}" for x in row)] for name, row in zip(("mean", "NLL", "seconds"), means.T, strict=True)]
+    print_table(["set", "gcecore", *peers], lines)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Whole jobs, each in a process of its own, at one size and at ten times that. Run `python -m bench.scale`."""
 
 import os
+import socket
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from scipy.stats import spearmanr
 import gcecore
 from gcecore import model, simulate
 
+from . import baselines
 from .data import FOLDER, file_of
 from .report import print_table
 
@@ -37,6 +40,14 @@ columns = np.arange(n, dtype=np.int32) // 10, *(rng.integers(k, size=n, dtype=np
 start = time.perf_counter()
 gcecore.aggregate(gcecore.Annotations.from_triples(*columns), "dawid-skene", max_iter=10, tol=0)
 print(time.perf_counter() - start)
+"""
+SHARE = """
+import sys, jax, numpy as np, gcecore
+folder, address, count, rank = sys.argv[1], f"127.0.0.1:{sys.argv[2]}", *map(int, sys.argv[3:])
+jax.distributed.initialize(address, count, rank, coordinator_bind_address=address)
+share, test = np.load(f"{folder}/share{rank}.npz"), np.load(f"{folder}/test.npz")
+fitted = gcecore.model.fit(share["x"], gcecore.Annotations.from_triples(*share["triples"]), sharded=True, held_out=0)
+print((gcecore.model.predict(fitted, test["x"]) == test["truth"]).mean())
 """
 FIRST_CALL = "import gcecore; gcecore.{}([[0.0, 1.0]], [[0.0]], [[1]])"
 MEASURING = """
@@ -75,9 +86,9 @@ def starts(folder: Path) -> None:
     print_table(["command", "cold s", "warm s"], rows)
 
 
-def _saved_crowd(folder: Path, votes: int) -> simulate.SimulatedCrowd:
-    """Ten votes an item, and as many annotators as items. Four in five of them are spammers."""
-    crowd = simulate.large_crowd(votes // 10, votes // 10, 10, spammers=0.8)
+def _saved_crowd(folder: Path, votes: int, spammers: float = 0.6) -> simulate.SimulatedCrowd:
+    """Ten votes an item, and as many annotators as items. Half of those have a leaning and a blind spot."""
+    crowd = simulate.large_crowd(votes // 10, votes // 10, 10, spammers=spammers, biased=0.5)
     np.save(folder / f"{votes}.npy", crowd.features)
     columns = {"item": crowd.votes.items, "annotator": crowd.votes.annotators, "label": crowd.votes.labels}
     pyarrow.parquet.write_table(pa.table(columns), folder / f"{votes}.parquet")
@@ -106,21 +117,26 @@ def sizes(folder: Path) -> None:
 
 
 def learned(folder: Path) -> None:
+    for spammers in (0.6, 0.8):
+        print(f"With {spammers:.0%} spammers")
+        _learned(folder, spammers)
+
+
+def _learned(folder: Path, spammers: float) -> None:
     """The baselines take the fit's settings. No model has seen the true classes of the items that are scored."""
-    x, truth, votes, skill = _saved_crowd(folder, 10**7)
+    x, truth, votes, skill = _saved_crowd(folder, 10**7, spammers)
     measure(*_command(folder, "train", 10**7))
     fitted = model.load(folder / "train")
     rest, test = np.split(np.arange(len(x)), [-50_000])
-    models = {"gcecore train": fitted}
-    for objective, gold in (("majority", None), ("gold", dict(enumerate(truth[rest].tolist())))):
-        models[f"trained on {objective}"] = model.fit(
-            x, votes.select(rest), fitted.settings, objective=objective, q=None, gold=gold, held_out=0
-        )
-    rows = [["majority vote", f"{(gcecore.aggregate(votes, 'majority').labels == truth).mean():.1%}"]]
-    rows += [
-        [name, f"{(model.predict(each, x[test]).astype(int) == truth[test]).mean():.1%}"]
-        for name, each in models.items()
-    ]
+    seen, options = votes.select(rest), {"settings": fitted.settings, "held_out": 0}
+    guesses = {
+        "gcecore train": model.predict_proba(fitted, x[test]),
+        "trained on the majority": model.predict_proba(baselines.on_majority(x, seen, **options), x[test]),
+        "trained on the aggregate": baselines.on_aggregate(x[rest], seen, fitted)(x[test]),
+        "trained on gold": model.predict_proba(baselines.on_labels(x, seen, truth[rest], **options), x[test]),
+    }
+    rows = [[name, f"{(gcecore.aggregate(votes, name).labels == truth).mean():.1%}"] for name in ("majority", "auto")]
+    rows += [[name, f"{(proba.argmax(1) == truth[test]).mean():.1%}"] for name, proba in guesses.items()]
     print_table([repr(fitted), "accuracy"], rows)
     summary = model.summarize_annotators(fitted, x, votes)
     for least in (1, 10, 100):
@@ -131,7 +147,25 @@ def learned(folder: Path) -> None:
         )
 
 
+def processes(folder: Path) -> None:
+    """Each process loads only its share of 400,000 items, which have 256 features and a million annotators."""
+    crowd, rows = simulate.large_crowd(400_000, 1_000_000, 10, features=256, biased=0.5), []
+    np.savez(folder / "test", x=crowd.features[-20_000:], truth=crowd.truth[-20_000:])
+    for count in (1, 2, 4):
+        for rank in range(count):
+            share = crowd.votes.select(slice(rank, -20_000, count))
+            triples = np.array([share.items, share.annotators, share.labels])
+            np.savez(folder / f"share{rank}", x=crowd.features[share.item_ids], triples=triples)
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            port = server.getsockname()[1]
+        with ThreadPoolExecutor(count) as threads:
+            runs = [threads.submit(measure, sys.executable, "-c", SHARE, folder, port, count, x) for x in range(count)]
+        accuracy, peak = np.max([run.result() for run in runs], axis=0)
+        rows.append([str(count), f"{peak:.2f}", f"{accuracy:.1%}"])
+    print_table(["processes", "peak GB of each", "accuracy"], rows)
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or ["starts", "sizes", "learned"]:
-            {"starts": starts, "sizes": sizes, "learned": learned}[part](Path(scratch))
+        for part in sys.argv[1:] or ["starts", "sizes", "learned", "processes"]:
+            {"starts": starts, "sizes": sizes, "learned": learned, "processes": processes}[part](Path(scratch))

@@ -98,7 +98,7 @@ def test_train_predict_and_report(run, tmp_path):
         ("aggregate votes.csv -o votes.csv", 2, "it is the votes file too"),
         ("aggregate votes.csv -o no/out", 2, "its folder does not exist"),
         ("aggregate votes.csv --gold votes.csv -o out", 1, "item 'x' has two gold labels"),
-        ("train votes.csv --features nan.csv -o out", 1, "feature 'size' of item 'y' is nan"),
+        ("train votes.csv --features inf.csv -o out", 1, "feature 'size' of item 'y' is inf"),
         ("train votes.csv --features few.csv -o out", 1, "no features for the items 'y'"),
         ("predict votes.csv --features few.csv -o out", 1, "is not a gcecore model"),
         ("report votes.csv -o out --model out2", 1, "--model and --features go together"),
@@ -106,7 +106,7 @@ def test_train_predict_and_report(run, tmp_path):
 )
 def test_errors_are_one_line_and_write_nothing(run, tmp_path, line, status, message):
     save("votes.csv", "item annotator label", ["xa0", "xb1", "ya1"])
-    save("nan.csv", "item size", [("x", 1), ("y", "")])
+    save("inf.csv", "item size", [("x", 1), ("y", "inf")])
     save("few.csv", "item size", [("x", 1)])
     (tmp_path / "out").write_text("before")
     *earlier, last = run(line, status).err.splitlines()

@@ -221,9 +221,8 @@ def test_features_from_a_frame_or_an_array(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("item,a\nx,1\ny,\n", "feature 'a' of item 'y' is nan"),
         ("item,a\nx,1\ny,inf\n", "feature 'a' of item 'y' is inf"),
-        ("item,a\nx,1\ny,2\nz,NA\n", "feature 'a' of item 'z' is 'NA', which is not a number"),
+        ("item,a\nx,1\ny,2\nz,3o\n", "feature 'a' of item 'z' is '3o', which is not a number"),
         ("item;a\nx;1,234\ny;5\n", "could mark decimals or thousands"),
         ("item,a\nx,1\nx,2\n", "more than one row of features for the items 'x'"),
         ("item,a\nx,1\n,2\n", "row 2 of the features has no item id"),
@@ -234,3 +233,11 @@ def test_features_from_a_frame_or_an_array(tmp_path):
 def test_unclear_features(save, text, message):
     with pytest.raises(ValueError, match=message):
         read_features(save(text)).take(slice(None))
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", "#N/A", "NaN", "?", "null"])
+def test_a_missing_feature_value(save, gap):
+    features = read_features(save(f"item;size;region\nx;1,5;NA\ny;{gap};EU\nz;{gap};NA\n"))
+    np.testing.assert_array_equal(features.take(slice(None)), [[1.5, 0, 1], [np.nan, 1, 0], [np.nan, 0, 1]])
+    again = read_features(save(f"item;size;region\nx;{gap};NA\n"), like=features.columns)
+    np.testing.assert_array_equal(again.values, [[np.nan, 0, 1]])

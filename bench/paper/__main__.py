@@ -39,15 +39,7 @@ def main() -> None:
                     print(f"{name} is not run: there is no {error.filename}")
                     names.remove(name)
                     continue
-                found = [
-                    {
-                        "set": name,
-                        "draw": seed,
-                        "method": method,
-                        **methods.run(method, draw, SETS[name].settings, seed),
-                    }
-                    for method in methods.METHODS
-                ]
+                found = [{"set": name, "draw": seed, **run} for run in methods.run(draw, SETS[name].settings, seed)]
                 with replacing(path) as file:
                     file.write(json.dumps(found).encode())
                 print(f"{name}, draw {seed}:", *(f"{run['accuracy']:.1f}" for run in found), flush=True)

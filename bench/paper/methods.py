@@ -1,24 +1,19 @@
 """The columns of Table 3, and its four measures. Every method has the same trunk, draws and budget."""
 
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from sklearn import metrics
 
 from gcecore import model
 
+from .. import baselines
 from .sets import Draw
 
-# Each makes its own choice of regularisation and stopping point from held-out votes. DL-GOLD alone sees gold.
-METHODS = {
-    "DL-GOLD": "gold",
-    "DL-MV": "majority",
-    "DL-aggregate": "aggregate",
-    "RCDNN": "rcdnn",
-    "DL-CL(MW)": "crowd-layer",
-    "GCECDL": "tgce",
-    "default": "auto",
-}
+TRUSTED = 30
+METHODS = ("DL-GOLD", "DL-MV", "DL-aggregate", "RCDNN", "DL-CL(MW)", "GCECDL", "default", f"with {TRUSTED} gold")
+WITH_GOLD = [METHODS[0], METHODS[-1]]
 MEASURES = ("accuracy", "balanced accuracy", "NMI", "AUC")
 
 
@@ -34,11 +29,21 @@ def measure(truth: np.ndarray, proba: np.ndarray) -> list[float]:
     return [100 * float(score) for score in scores]
 
 
-def run(method: str, draw: Draw, settings: model.Settings, seed: int) -> dict[str, Any]:
-    items = draw.votes.item_ids
-    gold = dict(zip(items.tolist(), draw.truth[items].tolist(), strict=True)) if method == "DL-GOLD" else None
-    fitted = model.fit(
-        draw.features, draw.votes, settings, objective=METHODS[method], gold=gold, seed=seed, progress=False
+def run(draw: Draw, settings: model.Settings, seed: int) -> Iterator[dict[str, str | float]]:
+    """A result for each method. DL-aggregate and DL-CL(MW) take the default's choices, and the rest make their own."""
+    (x, truth, votes, test), options = draw, {"seed": seed, "progress": False}
+    fit, items = partial(model.fit, x, votes, settings, **options), votes.item_ids
+    default, trusted = fit(), np.random.default_rng(seed).choice(items, TRUSTED, replace=False)
+    trained = (
+        baselines.on_labels(x, votes, truth[items], settings, **options),
+        baselines.on_majority(x, votes, settings, **options),
+        baselines.on_aggregate(x[items], votes, default),
+        fit(objective="tgce", q=0.0),
+        baselines.crowd_layer(x[items], votes, default),
+        fit(objective="tgce"),
+        default,
+        fit(gold=dict(zip(trusted, truth[trusted], strict=True))),
     )
-    scores = measure(draw.truth[draw.test], model.predict_proba(fitted, draw.features[draw.test]))
-    return dict(zip(MEASURES, scores, strict=True)) | {"chosen": repr(fitted)}
+    for method, each in zip(METHODS, trained, strict=True):
+        proba = model.predict_proba(each, x[test]) if isinstance(each, model.Model) else each(x[test])
+        yield {"method": method, **dict(zip(MEASURES, measure(truth[test], proba), strict=True))}

@@ -4,7 +4,7 @@ import pandas as pd
 from scipy.stats import friedmanchisquare
 
 from ..report import print_table
-from .methods import METHODS
+from .methods import METHODS, WITH_GOLD
 from .sets import SETS
 
 
@@ -19,9 +19,9 @@ def print_results(runs: pd.DataFrame, measure: str) -> None:
         paper = SETS[name].paper if measure == "accuracy" else None
         part = scores.loc[name]
         rows.append([name, str(len(part)), *(_spread(part[x]) for x in METHODS), f"{paper:.1f}" if paper else ""])
-    means = scores.groupby("set").mean().drop(columns="DL-GOLD")
+    means = scores.groupby("set").mean().drop(columns=WITH_GOLD)
     ranks = means.rank(axis=1, ascending=False).mean()
-    rows.append(["average rank", "", "", *(f"{rank:.2f}" for rank in ranks), ""])
+    rows.append(["average rank", "", "", *(f"{rank:.2f}" for rank in ranks), "", ""])
     print_table([measure, "draws", *METHODS, "paper's GCECDL"], rows)
     if len(means) > 2:
         test = friedmanchisquare(*means.to_numpy().T)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from gcecore_kernels.values import check_offsets
 
-from . import csr
+from . import csr, sklearn_calls
 from .answers import ABSTENTIONS, as_classes, as_familiarity, spelt_as
 from .frames import find_triples
 from .ids import Coded, encode, is_missing, locate, objects, some, tidy
@@ -39,6 +40,7 @@ class Annotations:
     set_aside: Mapping[str, int] = field(default_factory=dict)  # how many answers are no vote, by reason
     respelled: Mapping[Any, Any] = field(default_factory=dict)  # labels that a reader merged into others
     ties: np.ndarray | None = None  # for each vote: how many of its annotator's answers share it. None for all 1
+    in_row_order: bool = False  # whether the items were put in the order of some rows of features
 
     def __post_init__(self) -> None:
         """Kernels index by these codes, so they are checked once here and then locked."""
@@ -209,7 +211,23 @@ class Annotations:
     def _with(self, offsets: np.ndarray, slots: np.ndarray, item_ids: np.ndarray) -> Self:
         familiarity, ties = (None if column is None else column[slots] for column in (self.familiarity, self.ties))
         votes = self.annotators[slots], self.labels[slots]
-        return type(self)(offsets, *votes, item_ids, self.annotator_ids, self.classes, familiarity, ties=ties)
+        ids = item_ids, self.annotator_ids, self.classes
+        return type(self)(offsets, *votes, *ids, familiarity, ties=ties, in_row_order=self.goes_with_rows)
+
+    def for_rows(self, item_ids: Any) -> Self:
+        """The items with these ids, such as a frame's index, to be paired by position with rows in that order."""
+        places = locate(self.item_ids, item_ids)
+        if (places < 0).any():
+            raise ValueError(f"the votes have no item {some(objects(item_ids)[places < 0])}")
+        return replace(self.select(places), in_row_order=True)
+
+    @cached_property
+    def goes_with_rows(self) -> bool:
+        """Whether these items, or those that they were selected from, are row numbers or came from `for_rows`."""
+        ids, rows = self.item_ids, np.arange(self.n_items)
+        if self.in_row_order or ids.dtype != object:
+            return self.in_row_order or np.array_equal(ids, rows)
+        return all(str(item) == str(row) for row, item in enumerate(ids))
 
     def with_classes(self, classes: Iterable[Any]) -> Self:
         """The same votes, coded by these classes, which must include every one that has a vote.
@@ -258,10 +276,11 @@ class Annotations:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         """The (N, R) table of class codes, with -1 for no vote. Of repeated votes, it holds the last."""
+        if (other := sklearn_calls.stand_in(self)) is not None:
+            return other
         if self.n_items * self.n_annotators > MAX_CELLS:
             raise ValueError(
-                f"a table of {self.n_items:,} x {self.n_annotators:,} is past the limit of {MAX_CELLS:,} cells. "
-                "If scikit-learn asked for it, pass a splitter such as KFold(5) for cv, not a number"
+                f"a table of {self.n_items:,} x {self.n_annotators:,} is past the limit of {MAX_CELLS:,} cells"
             )
         table = np.full(self.shape, -1, dtype or np.int32)
         table[self.items, self.annotators] = self.labels

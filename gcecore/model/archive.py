@@ -4,7 +4,8 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +57,15 @@ def _from_json(tree: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     return makers[kind](_from_json(content, arrays))
 
 
-def write(path: Source, kind: str, version: int, tree: Any) -> None:
+@contextmanager
+def writing(path: Source, kind: str, version: int, tree: Any) -> Iterator[None]:
+    """Write on entry, and replace the old file on exit."""
     arrays: dict[str, Any] = {}
     header = json.dumps({"format": f"gcecore {kind}", "version": version, "content": _to_json(tree, arrays)})
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, header=np.frombuffer(header.encode(), np.uint8), **arrays)
+        file.flush()
+        yield
 
 
 def read(path: Source, kind: str, version: int) -> tuple[int, Any]:
@@ -79,9 +84,9 @@ def read(path: Source, kind: str, version: int) -> tuple[int, Any]:
             TypeError,
             ValueError,
             OSError,
-            NotImplementedError,
-        ):
-            raise ValueError(f"{path} is not a gcecore {kind}, or it is cut short or damaged") from None
+            RuntimeError,
+        ) as error:
+            raise ValueError(f"{path} is not a gcecore {kind}, or it is cut short or damaged: {error}") from None
     if header["format"] != f"gcecore {kind}":
         raise ValueError(f"{path} is a {header['format']}, not a {kind}")
     raise ValueError(

@@ -1,7 +1,7 @@
 """Ragged votes as blocks of equal-shaped batches, made ahead of time on a second thread.
 
 A block is many steps, which run in one compiled loop. Its shapes depend only on the whole data set, so
-every fold, candidate and epoch shares one compilation. A block with an unlucky batch gets twice the room for votes.
+every fold, candidate and epoch shares one compilation. A block with an unlucky batch gets twice the room.
 """
 
 import math
@@ -12,121 +12,145 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..data.annotations import Annotations
 from ..data.csr import slots_of
-from ..data.features import Features
-from .scaling import BLOCK_VALUES, Scaling
+from ..data.features import BLOCK_VALUES, Features
+from .devices import BY_COLUMN, Devices
+from .scaling import Scaling
+from .start import Start
 
 ROUND_STEPS = 32  # a small set's epochs run several at a time, with no Python between them
-HELD_VALUES = 1 << 26  # up to this many features are scaled once and kept; more are read as they are needed
+HELD_VALUES = 1 << 24  # up to this many features are scaled once and kept; more are read as they are needed
+
+_NO_VOTE, _NO_ROW = (np.int32(-1), np.float32(0), np.int32(0)), (np.int32(-1), np.float32(0), np.float32(0))
 
 T = TypeVar("T")
 
 
 class Batch(NamedTuple):
-    """In a block, each has one more axis in front. Empty items and slots fill what is left."""
+    """One device's part of a step. In a block, each has axes for the steps and the devices in front."""
 
     features: Any  # (B, ...)
-    targets: Any  # (B, K) or None: class probabilities times a weight
+    targets: Any  # (B, K): class probabilities times the item's weight, which is 0 for a filler
+    pulls: Any  # (B,)
     offsets: Any  # (B + 1,)
-    items: Any  # (V,), as are the next three
-    annotators: Any
-    labels: Any
-    shares: Any  # 1 / its annotator's number of votes, so that their prior counts once an epoch
-    seed: Any
-    distinct: Any = None  # (U,): the batch's annotators, then -1
-    places: Any = None  # (V,): of each vote's annotator among those
+    labels: Any  # (V,), as are the next two. Slots past the last offset are empty
+    weights: Any
+    places: Any  # of each vote's annotator in `wanted`, flattened
+    wanted: Any  # (U, devices): the batch's annotators, as rows of each device's table, and then -1
+    loads: Any  # (U, devices, 2): their votes here, and those over all their votes
+    noise: Any  # (2,): the fields of `Noise`
 
 
 @dataclass(eq=False)
 class Data:
-    """Items with their votes and features."""
+    """Items with their features and votes."""
 
     features: Features
     rows: np.ndarray  # of each item in the features
     scaling: Scaling
-    votes: Annotations
+    start: Start
+    weights: np.ndarray  # of each item
     batch_size: int
+    devices: Devices
 
     def __post_init__(self) -> None:
-        counts, size = np.diff(self.votes.offsets), min(self.batch_size, len(self.rows))
-        self.slots = int(size * counts.mean() + 5 * math.sqrt(size) * counts.std() + 1)
-        per_step = self.batch_size * (math.prod(self.features.values.shape[1:]) + self.votes.n_classes) + 4 * self.slots
-        steps = math.ceil(len(self.rows) / self.batch_size)
+        votes, devices, width = self.start.votes, self.devices, math.prod(self.features.shape)
+        counts, self.part = np.diff(votes.offsets), self.batch_size // devices.size
+        self.table_rows = math.ceil(max(votes.n_annotators, 1) / devices.size)  # on each device
+        means, spreads, sizes = np.array(devices.shares((counts.mean(), counts.std(), len(counts)))).T
+        self.n_items, self.votes_an_item = int(sizes.sum()), max(np.average(means, weights=sizes), 1)
+        self.slots = int(self.part * means.max() + 5 * math.sqrt(self.part) * spreads.max() + 1)
+        steps, values = self.steps(self.rows), self.batch_size * (width + votes.n_classes + 4 * self.votes_an_item)
         self.round_epochs = max(1, ROUND_STEPS // steps)
-        self.block_steps = max(1, min(BLOCK_VALUES // per_step, steps * self.round_epochs))
-        self.shares = (1 / np.bincount(self.votes.annotators, minlength=self.votes.n_annotators).clip(1)).astype(
-            np.float32
-        )
-        is_small = len(self.rows) * math.prod(self.features.values.shape[1:]) <= HELD_VALUES
-        self._scaled = self.scaling(self.features.take(self.rows)) if is_small else None
+        self.block_steps = max(1, min(int(BLOCK_VALUES / values), steps * self.round_epochs))
+        self._scaled = self.scaling(self.features.take(self.rows)) if len(counts) * width <= HELD_VALUES else None
+
+    @property
+    def _width(self) -> int:
+        """How many items of each batch are drawn from these."""
+        return self.part * len(self.devices.mine) if self.devices.sharded else self.batch_size
+
+    def steps(self, items: np.ndarray) -> int:
+        """In an epoch."""
+        return max(self.devices.shares(math.ceil(len(items) / self._width)))
 
     def inputs(self, items: np.ndarray) -> np.ndarray:
         """The scaled features of some items."""
         if self._scaled is not None:
             return self._scaled.take(items, axis=0)
-        rows = self.rows[items]
-        order = rows.argsort()  # a file is read fastest from front to back
-        values = np.empty((len(rows), *self.features.values.shape[1:]), np.float32)
-        values[order] = self.scaling(self.features.values[rows[order]])
-        return values
+        rows, places = np.unique(self.rows[items], return_inverse=True)  # a file is read fastest from front to back
+        return self.scaling(self.features.take(rows)).take(places, axis=0)
 
-    def round(
-        self, items: np.ndarray, epochs: range, targets: Any, needs_distinct: bool, seed: int
-    ) -> Iterator[tuple[int, Batch]]:
+    def round(self, items: np.ndarray, steps: int, epochs: range, seed: int) -> Iterator[tuple[int, Batch]]:
         """Shuffled passes over some items, as (steps, block). The batches differ in size by one at most."""
-        rng, steps = np.random.default_rng([seed, epochs.start]), math.ceil(len(items) / self.batch_size)
-        order = np.full((len(epochs), self.batch_size * steps), -1)
+        rng, mine = np.random.default_rng([seed, epochs.start]), self.devices.mine
+        order: Any = np.full((len(epochs), self._width * steps), -1)
         order[:, : len(items)] = rng.permuted(np.tile(items, (len(epochs), 1)), axis=1)
-        order = order.reshape(-1, self.batch_size, steps).swapaxes(1, 2).reshape(-1, self.batch_size)
-        for start in range(0, len(order), self.block_steps):
-            part = order[start : start + self.block_steps]
-            block = self._block(
-                np.pad(part, ((0, self.block_steps - len(part)), (0, 0)), constant_values=-1), targets, rng
-            )
-            yield len(part), _with_distinct(block, self.votes.n_annotators) if needs_distinct else block
+        order = order.reshape(len(epochs), -1, steps).swapaxes(1, 2).reshape(len(epochs) * steps, -1, self.part)
+        order = order if self.devices.sharded else order[:, mine]
+        for first in range(0, len(order), self.block_steps):
+            parts = order[first : first + self.block_steps]
+            padded = np.pad(parts, ((0, self.block_steps - len(parts)), (0, 0), (0, 0)), constant_values=-1)
+            noise = np.stack(np.broadcast_arrays(rng.integers(2**32, size=(len(padded), 1)), mine), 2)
+            block = *self._parts(padded.reshape(-1, self.part)), noise.reshape(-1, 2).astype(np.uint32)
+            yield len(parts), Batch._make(x.reshape(*padded.shape[:2], *x.shape[1:]) for x in block)
 
-    def _block(self, items: np.ndarray, targets: Any, rng: np.random.Generator) -> Batch:
-        is_item, votes = items >= 0, self.votes
+    def _parts(self, items: np.ndarray) -> tuple[np.ndarray, ...]:
+        """A batch's arrays for each row of items, in which -1 is a filler."""
+        start, votes, is_item = self.start, self.start.votes, items >= 0
         picked, slots = slots_of(votes.offsets, items[is_item])
         counts = np.zeros(items.shape, np.int32)
         counts[is_item] = np.diff(picked)
-        offsets = np.pad(counts.cumsum(1, np.int32), ((0, 0), (1, 0)))
-        room = self.slots
-        while offsets[:, -1].max() > room:
-            room *= 2
-        is_vote, annotators = np.arange(room) < offsets[:, -1:], votes.annotators[slots]
+        offsets, weights = np.pad(counts.cumsum(1, np.int32), ((0, 0), (1, 0))), self.weights[items] * is_item
+        is_vote = np.arange(_room(offsets[:, -1].max(), self.slots)) < offsets[:, -1:]
 
-        def spread(values: np.ndarray, fill: int = 0) -> np.ndarray:
-            padded = np.full(is_vote.shape, fill, values.dtype)
-            padded[is_vote] = values
-            return padded
-
-        return Batch(
-            self.inputs(np.where(is_item, items, items[0, 0]).ravel()).reshape(
-                *items.shape, *self.features.values.shape[1:]
-            ),
-            None if targets is None else targets[items] * is_item[..., None],
+        who, batch = votes.annotators[slots], np.arange(len(items)).repeat(offsets[:, -1])
+        of_vote, wanted, loads = self._annotators(who, batch, len(items))
+        worth = start.weights.take(who) * weights.ravel().repeat(counts.ravel())
+        by_vote = votes.labels[slots], worth if votes.ties is None else worth / votes.ties[slots], of_vote
+        return (
+            self.inputs(items.ravel()).reshape(*items.shape, *self.features.shape),
+            start.targets[items] * weights[..., None],
+            start.pulls[items],
             offsets,
-            spread(np.repeat(np.indices(items.shape, np.int32)[1], counts.ravel())),
-            spread(annotators),
-            spread(votes.labels[slots], -1),
-            spread(self.shares[annotators]),
-            rng.integers(2**32, size=len(items), dtype=np.uint32),
+            *(_spread(x, is_vote, fill) for x, fill in zip(by_vote, _NO_VOTE, strict=True)),
+            wanted,
+            loads,
         )
 
+    def _annotators(self, who: np.ndarray, batch: np.ndarray, batches: int) -> tuple[np.ndarray, ...]:
+        """The `places`, `wanted` and `loads` of some votes. A batch has a list of rows for each of their owners."""
+        size, rows = self.devices.size, self.table_rows
+        keys = (batch * size + who % size) * rows + who // size
+        keys, of_vote, loads = np.unique(keys, return_inverse=True, return_counts=True)
+        lengths = np.diff(keys.searchsorted(np.arange(batches * size + 1) * rows))
+        room = min(_room(lengths.max(), math.ceil(self.slots / size)), rows)
+        is_row = np.arange(room) < lengths.reshape(batches, size, 1)
+        row, places = keys % rows, np.broadcast_to(np.arange(room * size).reshape(room, size).T, is_row.shape)[is_row]
+        columns = row, loads, loads * self.start.shares.take(row * size + places % size)
+        wanted, *both = (_spread(x, is_row, fill) for x, fill in zip(columns, _NO_ROW, strict=True))
+        return places[of_vote], wanted.swapaxes(1, 2), np.stack(both, 3).swapaxes(1, 2)
 
-def _with_distinct(block: Batch, n_annotators: int) -> Batch:
-    steps, slots = block.labels.shape
-    is_vote = block.labels >= 0
-    keys, inverse = np.unique(
-        (np.arange(steps)[:, None] * n_annotators + block.annotators)[is_vote], return_inverse=True
-    )
-    step, annotator = np.divmod(keys, n_annotators)
-    place = np.arange(len(keys)) - np.searchsorted(step, step)
-    distinct, places = np.full((steps, min(slots, n_annotators)), -1, np.int32), np.zeros_like(block.labels)
-    distinct[step, place], places[is_vote] = annotator, place[inverse]
-    return block._replace(distinct=distinct, places=places)
+    def placed(self, block: Batch) -> Batch:
+        """On the devices, with as much room as any process needs."""
+        if self.devices.mesh is None:
+            return block
+        rooms = np.max(self.devices.everyone([x.shape[2] for x in block]), axis=0)
+        padded = (
+            np.pad(x, [(0, (room - x.shape[2]) * (axis == 2)) for axis in range(x.ndim)], constant_values=fill)
+            for x, room, fill in zip(block, rooms, Batch(0, 0, 0, 0, -1, 0, 0, -1, 0, 0), strict=True)
+        )
+        return self.devices.place(Batch._make(padded), BY_COLUMN)
+
+
+def _spread(values: np.ndarray, mask: np.ndarray, fill: np.generic) -> np.ndarray:
+    padded = np.full(mask.shape, fill)
+    padded[mask] = values
+    return padded
+
+
+def _room(needed: int, usual: int) -> int:
+    return usual << (max(int(needed) - 1, 0) // usual).bit_length()
 
 
 def prefetched(source: Iterator[T]) -> Iterator[T]:

@@ -17,7 +17,7 @@ from ..data.csr import slots_of
 from ..data.features import Column, Features, as_features
 from ..data.ids import locate
 from . import network
-from .scaling import Scaling, blocks
+from .scaling import Scaling
 from .settings import Settings
 from .trunks import Params
 
@@ -39,7 +39,7 @@ class Model:
     confusions: Confusions[np.ndarray] | None = None  # of the objective "crowd", with a last row for a stranger
 
     def __repr__(self) -> str:
-        q = "" if self.settings.q is None else f" with q = {self.settings.q}"
+        q = f" with q = {self.settings.q}" if self.settings.q else ""
         return (
             f"<Model of {len(self.classes):,} classes and {len(self.table):,} annotators: "
             f"{self.settings.objective}{q}, {self.epochs} epochs>"
@@ -62,8 +62,8 @@ def run_network(params: Params, trunk: Any, x: np.ndarray, fields: int = 3) -> n
 
 def checked(model: Model, features: Any) -> Features:
     features = as_features(features, model.columns)
-    if features.values.shape[1:] != model.shape:
-        raise ValueError(f"the model takes items of shape {model.shape}, not {features.values.shape[1:]}")
+    if features.shape != model.shape:
+        raise ValueError(f"the model takes items of shape {model.shape}, not {features.shape}")
     return features
 
 
@@ -72,7 +72,7 @@ def outputs_by_block(
 ) -> Iterator[network.Outputs]:
     features, params = checked(model, features), jax.device_put(model.params)
     rows = np.arange(len(features)) if rows is None else rows
-    for block in blocks(rows, features) if len(rows) else [rows]:
+    for block in features.blocks(rows) if len(rows) else [rows]:
         yield run_network(params, model.settings.trunk, model.scaling(features.take(block)), fields)
 
 

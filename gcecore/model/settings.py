@@ -6,15 +6,15 @@ from typing import Any
 
 from .trunks import MLP
 
-OBJECTIVES = ("auto", "crowd", "tgce", "confusion", "rcdnn", "crowd-layer", "majority", "aggregate", "gold")
+STEPS = 700  # of a run on a small set. Up to 128 features, steps are cheap and overfit less, so it takes twice as many
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`fit` chooses whatever is None, from the size of the data and from held-out votes."""
+    """`fit` chooses whatever is None, from the data and from held-out votes."""
 
-    objective: str = "auto"  # which is "crowd"
-    q: float | None = None  # of "crowd", where None is 0, and of "tgce", where it is chosen
+    objective: str = "auto"  # which is "crowd". The other is "tgce"
+    q: float | None = None  # 0 for "crowd", and 0.5 for "tgce"
     trunk: Any = field(default_factory=MLP)
     head_size: int = 16  # D, the length of an annotator's row
 
@@ -32,13 +32,8 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.objective not in OBJECTIVES:
-            raise ValueError(f"objective must be one of {OBJECTIVES}, not {self.objective!r}")
-        if self.q is not None and not (0 <= self.q <= 1 and self.objective in ("auto", "crowd", "tgce")):
-            raise ValueError(
-                f"q must be in [0, 1], and goes with the objective 'crowd' or 'tgce', "
-                f"not {self.q} with {self.objective!r}"
-            )
+        if self.q is not None and not 0 <= self.q <= 1:
+            raise ValueError(f"q must be in [0, 1], not {self.q}")
         shares = dict.fromkeys(("dropout", "held_out"), (0, 1))
         sizes = dict.fromkeys(("input_noise", "l1", "l2", "shrinkage", "learning_rate", "seed"), (0, math.inf))
         counts = dict.fromkeys(("head_size", "batch_size", "max_epochs", "patience"), (1, math.inf))
@@ -50,9 +45,12 @@ class Settings:
         """With these values wherever there is none yet."""
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
 
-    def sized_for(self, items: int) -> "Settings":
-        """About 100 epochs, with more for a tiny set and fewer for a large one."""
-        batch_size = self.batch_size or min(max(64, 2 ** int(math.log2(max(items // 32, 1)))), 1024)
-        steps = math.ceil(items / batch_size)
-        settings = self.filled(batch_size=batch_size, max_epochs=max(400 // steps, min(100, 4_000 // steps), 5))
-        return settings.filled(patience=max(3, (settings.max_epochs or 0) // 3))
+    def sized_for(self, items: int, features: int, devices: int) -> "Settings":
+        """With a batch size and epochs that suit the data: 20 of them, but more if it is small, and as few as 5."""
+        size = min(max(128, 2 ** int(math.log2(max(items // 64, 1)))), 1024)
+        size = self.batch_size or math.ceil(size / devices) * devices
+        if size % devices:
+            raise ValueError(f"batch_size, {size}, must be a multiple of the {devices} devices")
+        steps = math.ceil(items / size)
+        epochs = self.max_epochs or max(STEPS * (1 + (features <= 128)) // steps, min(20, 4_000 // steps), 5)
+        return self.filled(batch_size=size, max_epochs=epochs, patience=max(3, epochs // 3))

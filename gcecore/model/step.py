@@ -1,25 +1,29 @@
 """One training step, and the compiled loop that runs a block of them."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from ..losses.for_jax import linear_crowd_loss, linear_tgce_loss, tgce_loss
-from . import network, noise
+from ..losses.for_jax import linear_crowd_loss, linear_tgce_loss
+from . import network
 from .batches import Batch
-from .objectives import MATRIX_LOSSES, confusions_of, has_shared, no_confusions, row_width, target_loss
+from .devices import BY_COLUMN, BY_ROW, COPIED, Devices
+from .noise import Noise
 from .rows import Table, row_adam
+from .start import Norms
 from .trunks import Params
 
-CROWD_SPEED = 5  # what describes annotators learns this much faster than the network
-# For this share of the steps, the crowd loss takes every vote at its word as well, and λ stays as it starts.
-# Otherwise λ learns to ignore whoever disagrees with a half-trained network, which then never finds a rare kind.
+# For this share of the steps, the network takes the votes at their word, and nothing is learned about annotators.
+# Otherwise they are blamed for disagreeing with a half-trained network, which then never finds a rare kind of item.
 WARM_UP = 0.25
-MOST_NOISE = 0.5  # that `fit` chooses
-_ADAM = optax.scale_by_adam()
+CROWD_RATE = 0.04  # the learning rate of what describes annotators
+HEAD_DECAY = 0.003  # on each vote's reliability weights, so that λ does not run to 0 or 1 and stick there
+MOST_MIXUP = 0.7  # from an input noise of 0.5 on
+ADAM, Moments = optax.scale_by_adam(), optax.ScaleByAdamState
 
 
 class Knobs(NamedTuple):
@@ -33,102 +37,84 @@ class Knobs(NamedTuple):
     shrinkage: Any
     learning_rate: Any
     total_steps: Any
+    items_a_step: Any  # on average, on all devices. With a constant divisor, the parts' losses just add up
+    votes_an_item: Any
+    is_trusted: Any
+    norms: Norms | None  # None for TGCE
 
 
 class State(NamedTuple):
     params: Params
-    moments: Any
-    table: Table  # of the reliability head
-    rows: Table | None  # of an objective that has them
-    step: jax.Array
+    moments: Any  # with the number of steps so far
+    table: Table  # an annotator's row is their reliability weights, and then their confusions
 
 
-_init = jax.jit(network.init, static_argnums=(1, 2, 3, 4))
+LAYOUT: Any = State._make((COPIED, COPIED, BY_ROW))  # over the devices
 
 
-@partial(jax.jit, static_argnums=(1, 2))
-def _at_rest(params: Params, annotators: int, kind: str) -> State:
-    classes = len(params["classes"]["bias"])
-    if has_shared(kind, classes):
-        params = params | {"shared": jnp.zeros((classes, classes), jnp.float32)}
-    rows = Table.zeros(annotators, width) if (width := row_width(kind, classes)) else None
-    return State(params, _ADAM.init(params), Table.zeros(annotators, len(params["common"])), rows, jnp.int32(0))
+def _loss(params: Params, rows: jax.Array, batch: Batch, knobs: Knobs, trunk: Any, is_warming_up: Any) -> Any:
+    """With the annotators' priors, for the gradient; and without them."""
+    noise, x, width = Noise(*batch.noise), batch.features, len(params["common"])
+    if knobs.norms is not None:
+        x = noise.blend(x, MOST_MIXUP * jnp.minimum(2 * knobs.input_noise, 1))
+    outputs = network.apply(params, trunk, noise.jitter(x, knobs.input_noise), noise.dropout(knobs.dropout))
+    pulls = jnp.maximum(batch.pulls, is_warming_up)
+    pull = pulls @ optax.softmax_cross_entropy(outputs.class_logits, batch.targets)
 
+    def trusted(x: jax.Array) -> jax.Array:
+        return jnp.where(knobs.is_trusted, x, jax.lax.stop_gradient(x))
 
-def start(
-    seed: int, trunk: Any, shape: tuple[int, ...], classes: int, annotators: int, head_size: int, kind: str
-) -> State:
-    key = jax.random.key(seed, impl="rbg")  # the default generator takes a second to compile
-    return _at_rest(_init(key, trunk, shape, classes, head_size), annotators, kind)
-
-
-def _is_warming_up(state: State, knobs: Knobs, kind: str) -> jax.Array:
-    return (kind == "crowd") & (state.step < WARM_UP * knobs.total_steps)
-
-
-def _loss(params: Params, tap: Any, rows: Any, state: State, batch: Batch, knobs: Knobs, trunk: Any, kind: str) -> Any:
-    """`tap` is 0. It is added to the reliability logits so that its gradient is theirs."""
-    x = batch.features
-    if kind == "crowd":  # items that lie far apart get both kinds of noise in full, and close ones neither
-        x = noise.blend(x, batch.seed, jnp.minimum(knobs.input_noise / MOST_NOISE, 1))
-    x = noise.jitter(x, batch.seed, knobs.input_noise)
-    outputs = network.apply(params, trunk, x, noise.dropout(batch.seed, knobs.dropout))
-    z, table, loss = outputs.class_logits, state.table.values, jnp.float32(0)
-    if batch.targets is not None:
-        loss += target_loss(z, batch.targets)
-    if kind in MATRIX_LOSSES:
-        loss += MATRIX_LOSSES[kind](z, params["shared"], rows, batch)
-    if kind not in ("crowd", "tgce"):  # the reliability head learns beside any other objective, without disturbing it
-        z, outputs = jax.lax.stop_gradient(z), network.heads(params, jax.lax.stop_gradient(outputs.embedding))
-    options = {"offsets": batch.offsets, "q": knobs.q, "extra_logits": outputs.common_logits[batch.items] + tap}
-    if kind == "tgce":
-        loss += linear_tgce_loss(z, outputs.hidden, table, None, batch.annotators, batch.labels, **options)
+    weight = rows[:, :width] + params["common"][None]
+    head = trusted(outputs.class_logits), network.heads(params, trusted(outputs.embedding)).hidden, weight, None
+    options = {"offsets": batch.offsets, "q": knobs.q, "weights": batch.weights, "reduction": "sum"}
+    votes, shares = batch.loads.reshape(-1, 2).T
+    prior = knobs.shrinkage / 2 * shares @ (rows**2).sum(1)  # an annotator's prior counts once an epoch
+    if knobs.norms is None:
+        loss = linear_tgce_loss(*head, batch.places, batch.labels, **options)
     else:
-        confusions = confusions_of(params.get("shared"), rows) if kind == "crowd" else no_confusions(batch, z.shape[1])
-        head = outputs.hidden, table[batch.distinct], None
-        loss += linear_crowd_loss(z, *head, confusions, batch.places, batch.labels, **options)
-    if kind == "crowd":
-        loss += _is_warming_up(state, knobs, kind) * tgce_loss(z, None, batch.labels, offsets=batch.offsets, q=0.0)
-    return loss, outputs.hidden
+        loss = linear_crowd_loss(*head, knobs.norms.confusions(rows[:, width:]), batch.places, batch.labels, **options)
+        prior += HEAD_DECAY / 2 * votes @ (weight**2).sum(1)
+    return ((loss + prior) / knobs.votes_an_item + pull) / knobs.items_a_step, loss + pull
 
 
-def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, kind: str) -> tuple[State, jax.Array]:
-    """`kind` is "crowd", "tgce", a matrix loss's name, or "targets"."""
-    values = None if state.rows is None else state.rows.values[batch.distinct]
-    (loss, hidden), (gradient, d_logits, d_rows) = jax.value_and_grad(_loss, (0, 1, 2), has_aux=True)(
-        state.params, jnp.zeros_like(batch.shares), values, state, batch, knobs, trunk, kind
+def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, devices: Devices) -> tuple[State, jax.Array]:
+    """On one device. It fetches its annotators' rows from their owners, and sends back their gradients."""
+    done = state.moments.count / knobs.total_steps
+    is_warming_up = (knobs.norms is not None) & (done < WARM_UP)
+    asked = devices.swap(batch.wanted)
+    rows = devices.swap(state.table.values[asked])
+    (gradient, d_rows), loss = jax.grad(_loss, (0, 1), has_aux=True)(
+        state.params, rows.reshape(asked.size, -1), batch, knobs, trunk, is_warming_up.astype(jnp.float32)
     )
-    step = state.step + 1
-    rate = knobs.learning_rate * (1 + jnp.cos(jnp.pi * state.step / knobs.total_steps)) / 2
-    crowd_rate = rate * CROWD_SPEED
-    head_rate = jnp.where(_is_warming_up(state, knobs, kind), 0, crowd_rate)
-    rates = {name: {"common": head_rate, "shared": crowd_rate}.get(name, rate) for name in state.params}
+    loss, gradient = devices.sum((loss, gradient))
+    d_rows, asked = devices.swap(d_rows.reshape(rows.shape)).reshape(d_rows.shape), asked.reshape(-1, 1)
 
     def penalised(g: Any, w: Any) -> Any:
         return g + knobs.l2 * w + knobs.l1 * jnp.sign(w) if w.ndim > 1 else g
 
     for name in ("trunk", "classes"):
         gradient[name] = jax.tree.map(penalised, gradient[name], state.params[name])
-    updates, moments = _ADAM.update(gradient, state.moments)
-    params = {name: optax.tree.add_scale(part, -rates[name], updates[name]) for name, part in state.params.items()}
-
-    adam = partial(row_adam, step=step, learning_rate=head_rate)
-    decays = batch.shares * (knobs.shrinkage / batch.offsets[-1].clip(1))
-    table = adam(state.table, hidden, d_logits, batch.annotators, batch.labels, offsets=batch.offsets, decays=decays)
-    rows = state.rows
-    if rows is not None:  # each distinct annotator stands in for an item with one vote
-        distinct, decays = (batch.distinct[:, None], jax.ops.segment_sum(decays, batch.places, len(batch.distinct)))
-        rows = adam(rows, d_rows, None, distinct, distinct, decays=decays[:, None], learning_rate=crowd_rate)
-    return State(params, moments, table, rows, step), loss
+    updates, moments = ADAM.update(gradient, state.moments)
+    cosine = (1 + jnp.cos(jnp.pi * done)) / 2
+    rate, crowd_rate = knobs.learning_rate * cosine, jnp.where(is_warming_up, 0, CROWD_RATE * cosine)
+    params = {
+        name: optax.tree.add_scale(part, -crowd_rate if name == "common" else -rate, updates[name])
+        for name, part in state.params.items()
+    }
+    table = row_adam(state.table, d_rows, None, asked, asked, step=moments.count, learning_rate=crowd_rate)
+    return State(params, moments, table), loss
 
 
-@partial(jax.jit, static_argnums=(4, 5), donate_argnums=0)
-def train_block(state: State, block: Batch, steps: int, knobs: Knobs, trunk: Any, kind: str) -> tuple[State, jax.Array]:
-    """Run a block's first `steps` batches. Returns the sum of their losses, or NaN if a weight is not finite."""
+@cache
+def block_trainer(trunk: Any, devices: Devices) -> Callable[[State, Batch, int, Knobs], tuple[State, jax.Array]]:
+    """It runs a block's first `steps` batches, and gives the sum of their losses, or NaN if a weight is not finite."""
 
-    def body(index: Any, carried: Any) -> Any:
-        state, loss = train_step(carried[0], jax.tree.map(lambda x: x[index], block), knobs, trunk, kind)
-        return state, carried[1] + loss
+    def train_block(state: State, block: Batch, steps: int, knobs: Knobs) -> tuple[State, jax.Array]:
+        def body(index: Any, carried: Any) -> Any:
+            state, loss = train_step(carried[0], jax.tree.map(lambda x: x[index, 0], block), knobs, trunk, devices)
+            return state, carried[1] + loss
 
-    state, total = jax.lax.fori_loop(0, steps, body, (state, jnp.float32(0)))
-    return state, total + 0 * optax.tree.sum(state.params)
+        state, total = jax.lax.fori_loop(0, steps, body, (state, jnp.float32(0)))
+        return state, total + 0 * optax.tree.sum(state.params)
+
+    return devices.compiled(train_block, (LAYOUT, BY_COLUMN, COPIED, COPIED), (LAYOUT, COPIED), donate_argnums=0)

@@ -1,9 +1,11 @@
 """The model file. docs/model-format.md describes it."""
 
+import math
 from dataclasses import asdict, fields
 from typing import Any
 
 import jax
+import numpy as np
 
 from gcecore_kernels.ops.crowd import Confusions
 
@@ -15,7 +17,7 @@ from .scaling import Scaling
 from .settings import Settings
 from .trunks import MLP, ConvNet
 
-VERSION = 2
+VERSION = 3
 _TRUNKS: dict[str, Any] = {"MLP": MLP, "ConvNet": ConvNet}
 
 
@@ -38,7 +40,8 @@ def save(model: Model, path: Source) -> None:
         "settings": describe(model.settings),
         "confusions": model.confusions and model.confusions._asdict(),
     }
-    archive.write(path, "model", VERSION, content)
+    with archive.writing(path, "model", VERSION, content):
+        pass
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
@@ -48,20 +51,36 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     return content | {"confusions": None, "reasons": content["reasons"] + notes}
 
 
+def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
+    """Its scaling ranks no column, and has no limit."""
+    return content | {"scaling": content["scaling"] | {"ranked": {}, "limit": math.inf}}
+
+
 def load(path: Source, trunk: Any = None) -> Model:
     """Read a model. One that was trained with a trunk of the user's own needs that `trunk` again."""
     version, content = archive.read(path, "model", VERSION)
-    content = _from_version_1(content) if version == 1 else content
+    try:
+        for migrate in (_from_version_1, _from_version_2)[version - 1 :]:
+            content = migrate(content)
+        return _checked(_model_of(content, trunk))
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged: it has no {error}") from None
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ValueError(f"{path} cannot be used: {error}") from None
+
+
+def _model_of(content: dict[str, Any], trunk: Any) -> Model:
+    content = {field.name: content[field.name] for field in fields(Model)}
     described = content["settings"]["trunk"]
     if (kind := described.pop("kind")) in _TRUNKS:
         trunk = _TRUNKS[kind](**described)
     elif trunk is None:
-        raise ValueError(f"{path} was trained with a custom trunk: pass it again, as load(path, trunk=...)")
+        raise ValueError("it was trained with a custom trunk: pass that again, as load(path, trunk=...)")
     settings = Settings(**content["settings"] | {"trunk": trunk})
     sizes = content["shape"], len(content["classes"]), settings.head_size
     wanted, structure = jax.tree.flatten(jax.eval_shape(lambda: network.init(jax.random.key(0), trunk, *sizes)))
     if [x.shape for x in wanted] != [x.shape for x in content["params"]]:
-        raise ValueError(f"the parameters in {path} do not fit this trunk")
+        raise ValueError(f"its params do not fit this trunk, items of shape {sizes[0]} and {sizes[1]} classes")
     content |= {
         "params": jax.tree.unflatten(structure, content["params"]),
         "scaling": Scaling(**content["scaling"]),
@@ -70,3 +89,18 @@ def load(path: Source, trunk: Any = None) -> Model:
         "confusions": content["confusions"] and Confusions(**content["confusions"]),
     }
     return Model(**content)
+
+
+def _checked(model: Model) -> Model:
+    annotators, classes = len(model.annotator_ids), len(model.classes)
+    arrays: list[tuple[str, Any, tuple[int, ...]]] = [("table", model.table, (annotators, model.settings.head_size))]
+    arrays += [("params", x, x.shape) for x in jax.tree.leaves(model.params)]
+    arrays += [("scaling", x, (1 if len(model.shape) == 2 else model.shape[-1],)) for x in model.scaling[:3]]
+    for rows, x in zip((classes, annotators + 1, annotators + 1), model.confusions or (), strict=False):
+        arrays += [] if x is None else [("confusions", x, (rows, classes))]
+    for name, array, shape in arrays:
+        if np.shape(array) != shape:
+            raise ValueError(f"an array of its {name} has the shape {np.shape(array)}, and not {shape}")
+        if not np.isfinite(array).all():
+            raise ValueError(f"a number in its {name} is not finite")
+    return model

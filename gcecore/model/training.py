@@ -1,39 +1,39 @@
 """One run of training, with every setting known."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from . import devices, step
+from . import network, step
 from .batches import Data, prefetched
-from .objectives import MATRIX_LOSSES, row_width
+from .devices import COPIED, local
 from .prediction import run_network
+from .rows import Table
 from .settings import Settings
 
-STOP_ERRORS = 3.0
+STOP_ERRORS = 3.0  # the best of many epochs is partly luck
 
 
-class Task(NamedTuple):
-    """What to learn from, and what to score on."""
+class Learned(NamedTuple):
+    """What a model keeps of a run."""
 
-    data: Data
-    items: np.ndarray
-    held_out: np.ndarray
-    agreement: np.ndarray  # (held-out items, K): what predicting each class would score
-    targets: np.ndarray | None
+    params: Any
+    rows: Any  # this process's part of the table
+    epochs: int
+    scores: np.ndarray  # (2, held-out items): the merit of each prediction, and the votes that agree with it
 
 
 class Progress(NamedTuple):
     """All that a run needs to go on from the end of an epoch."""
 
     state: step.State
-    losses: np.ndarray  # by epoch
-    scores: np.ndarray  # by epoch and held-out item
-    kept: Any  # the parameters, table and any rows of the best epoch so far, unless that is the last
+    epochs: int
+    best: np.ndarray  # the held-out merits of the best epoch so far
+    kept: Learned | None  # the last epoch that was not clearly below that
 
 
 def is_clearly_below(scores: np.ndarray, others: np.ndarray, errors: float) -> bool:
@@ -42,85 +42,67 @@ def is_clearly_below(scores: np.ndarray, others: np.ndarray, errors: float) -> b
     return bool(len(gaps) and gaps.mean() > errors * gaps.std() / math.sqrt(len(gaps)))
 
 
-def stopping_epoch(scores: np.ndarray) -> int:
-    """The last epoch, from 1, that is not clearly below the best. The best of many is partly luck."""
-    best = scores[scores.sum(1).argmax()]
-    return next(
-        epoch for epoch in range(len(scores), 0, -1) if not is_clearly_below(scores[epoch - 1], best, STOP_ERRORS)
+_init = jax.jit(network.init, static_argnums=(1, 2, 3, 4))
+
+
+def begin(data: Data, settings: Settings) -> Progress:
+    key = jax.random.key(settings.seed, impl="rbg")  # the default generator takes a second to compile
+    params = local(_init(key, settings.trunk, data.features.shape, data.start.votes.n_classes, settings.head_size))
+    zeros, devices = jax.tree.map(np.zeros_like, params), data.devices
+    values: Any = np.zeros(
+        (len(devices.mine), data.table_rows, settings.head_size + data.start.rows.shape[1]), np.float32
     )
-
-
-def kind_of(settings: Settings) -> str:
-    if settings.objective in ("tgce", "rcdnn"):
-        return "tgce"
-    return settings.objective if settings.objective in ("crowd", *MATRIX_LOSSES) else "targets"
-
-
-def begin(task: Task, settings: Settings) -> Progress:
-    votes, shape = task.data.votes, task.data.features.values.shape[1:]
-    sizes = votes.n_classes, votes.n_annotators, settings.head_size
-    state = step.start(settings.seed, settings.trunk, shape, *sizes, kind_of(settings))
-    return Progress(state, np.zeros(0), np.zeros((0, len(task.held_out)), np.float32), None)
+    for part, place in zip(values, devices.mine, strict=True):
+        rows = data.start.rows[place :: devices.size]
+        part[: len(rows), settings.head_size :] = rows
+    values = values.reshape(-1, values.shape[2])
+    table = Table._make((values, np.zeros((len(values), 2, values.shape[1]), np.float32)))
+    return Progress(step.State(params, step.Moments(np.int32(0), zeros, zeros), table), 0, np.zeros(0), None)
 
 
 def train(
-    task: Task,
-    settings: Settings,
-    progress: Progress,
-    *,
-    epochs: int | None = None,
-    may_stop: bool = True,
-    mesh: Any = None,
-    on_round: Callable[[Progress], None] = lambda _: None,
-) -> Progress:
-    """Go on until `epochs`, or `max_epochs`, or until the held-out score has stayed clearly below its best."""
+    data: Data, items: np.ndarray, held_out: np.ndarray, settings: Settings, progress: Progress, last: int | None = None
+) -> Iterator[Progress | None]:
+    """Go on until the epoch `last` or `max_epochs`, or until the held-out score has stayed clearly below its best.
+
+    It yields after every block, so that it can be stopped: the progress if an epoch has ended, and otherwise None.
+    """
     assert settings.max_epochs and settings.patience
-    data, kind, steps = task.data, kind_of(settings), math.ceil(len(task.items) / task.data.batch_size)
-    values = (getattr(settings, name) for name in step.Knobs._fields[1:-1])
-    knobs = step.Knobs._make((settings.q or 0, *values, steps * settings.max_epochs))
-    knobs = devices.replicate(jax.device_put(jax.tree.map(np.float32, knobs)), mesh)
-    state, losses, scores, kept = progress._replace(state=devices.replicate(progress.state, mesh))
-    held_out, last = data.inputs(task.held_out), epochs or settings.max_epochs
-    rounds = [
-        range(first, min(first + data.round_epochs, last)) for first in range(len(losses), last, data.round_epochs)
-    ]
-    options = task.targets, kind != "tgce", settings.seed
-    blocks: Any = (block for part in rounds for block in data.round(task.items, part, *options))
-    blocks = prefetched(blocks) if may_stop else blocks  # trials already run side by side
+    devices, steps, last = data.devices, data.steps(items), last or settings.max_epochs
+    sizes = steps * settings.max_epochs, sum(devices.shares(len(items))) / steps, data.votes_an_item
+    numbers = np.array([*(getattr(settings, name) for name in step.Knobs._fields[:7]), *sizes], np.float32)
+    knobs = devices.place(step.Knobs._make((*numbers, np.bool_(data.start.is_trusted), data.start.norms)), COPIED)
+    state = step.State._make(devices.place(*pair) for pair in zip(progress.state, step.LAYOUT, strict=True))
+    _, epochs, best, kept = progress
+    del progress, _
+    train_block, is_scored = step.block_trainer(settings.trunk, devices), any(devices.shares(len(held_out)))
+
+    rounds = [range(first, min(first + data.round_epochs, last)) for first in range(epochs, last, data.round_epochs)]
+    blocks = prefetched(block for part in rounds for block in data.round(items, steps, part, settings.seed))
     for part in rounds:
-        if kept and len(scores) - stopping_epoch(scores) >= settings.patience:
+        if kept and part.start - kept.epochs >= settings.patience:
             break
-        before, total = kept or (_copy(state) if may_stop and scores.size else None), 0.0
         for count, block in islice(blocks, math.ceil(steps * len(part) / data.block_steps)):
-            state, loss = step.train_block(state, devices.shard(block, mesh), count, knobs, settings.trunk, kind)
-            if not math.isfinite(total := total + float(loss)):
+            state, loss = train_block(state, data.placed(block), count, knobs)
+            if not math.isfinite(loss):
                 raise FloatingPointError(
-                    f"training diverged in epoch {part.stop}: the loss or a weight became {total}. "
+                    f"training diverged in epoch {part.stop}: the loss or a weight became {float(loss)}. "
                     f"Lower the learning rate, which is {settings.learning_rate}"
                 )
-        losses = np.append(losses, [total / (steps * len(part))] * len(part))
-        if len(held_out):
-            outputs = run_network(devices.local(state.params), settings.trunk, held_out)
-            score = task.agreement[np.arange(len(held_out)), outputs.class_logits.argmax(1)]
-            # In the warm-up and for a while after, a model agrees with the votes whether or not they are right.
-            score *= kind != "crowd" or len(losses) >= 2 * step.WARM_UP * settings.max_epochs
-            scores = np.vstack([scores, *[score] * len(part)])
-            kept = before if before and stopping_epoch(scores) < len(scores) else None
-        on_round(Progress(state, losses, scores, kept))
-    return Progress(state, losses, scores, kept)
+            yield None
+        # In the warm-up and for a while after, a model agrees with the votes whether or not they are right.
+        if part.stop == last or (is_scored and part.stop >= 2 * step.WARM_UP * settings.max_epochs):
+            scores = np.hstack(devices.shares(_scores(data, held_out, params := local(state.params), settings)))
+            best = scores[0] if kept is None or scores[0].sum() > best.sum() else best
+            if not is_clearly_below(scores[0], best, STOP_ERRORS):
+                kept = Learned(params, local(state.table.values), part.stop, scores)
+        yield Progress(state, part.stop, best, kept)
 
 
-def learned(state: step.State) -> Any:
-    """What a model keeps of a state. Only the crowd loss's rows are among it."""
-    rows, width = state.rows and state.rows.values, row_width("crowd", len(state.params["classes"]["bias"]))
-    return state.params, state.table.values, rows if rows is not None and rows.shape[1] == width else None
-
-
-def _copy(state: step.State) -> Any:
-    return jax.tree.map(np.array, devices.local(learned(state)))
-
-
-def result_of(progress: Progress) -> tuple[Any, np.ndarray, np.ndarray | None, int]:
-    """What a run has `learned` by the epoch that it ends with, and that epoch."""
-    params, table, rows = progress.kept or _copy(progress.state)
-    return params, table, rows, stopping_epoch(progress.scores) if progress.scores.size else len(progress.losses)
+def _scores(data: Data, items: np.ndarray, params: Any, settings: Settings) -> np.ndarray:
+    if not len(items):
+        return np.zeros((2, 0))
+    parts = (run_network(params, settings.trunk, data.inputs(part)) for part in data.features.blocks(items))
+    guesses, votes = np.concatenate([x.class_logits.argmax(1) for x in parts]), data.start.votes.select(items)
+    agreeing = np.bincount(votes.items, votes.labels == guesses[votes.items], len(items))
+    return np.array([data.start.merits[items, guesses] * data.weights[items], agreeing])

@@ -16,6 +16,7 @@ from ..data.text import is_text
 from .tables import read_columns, reading
 
 MAX_LEVELS = 1_000
+GAPS = "na", "n/a", "#n/a", "null", "none", "?"  # in a column of numbers, these are missing values, as a blank is
 
 _NUMBER = r"^[-+]?([\d.,]*\d[.,]?([eE][-+]?\d+)?|(?i:nan|inf|infinity))$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?$"  # digits in threes, with these two marks
@@ -91,6 +92,7 @@ def _from_columns(
 
     known = {column.name: column for column in like}
     numbers = {name: None if name in known and known[name].levels else _plain_numbers(cells[name]) for name in wanted}
+    cells |= {name: _with_gaps(cells[name], known.get(name)) for name in wanted if numbers[name] is None}
     kinds = [
         known.get(name) or Column(name, () if numbers[name] is not None else _levels(name, cells[name]))
         for name in wanted
@@ -114,9 +116,21 @@ def _matches(column: Any, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(column, pattern).fill_null(False).to_numpy()
 
 
+def _with_gaps(column: Any, known: Column | None) -> Any:
+    """With null for each word for a missing value, unless the column is of words."""
+    if not is_text(column.type) or (known and known.levels):
+        return column
+    numbers = pc.if_else(pc.is_in(pc.utf8_lower(column), pa.array(GAPS, column.type)), None, column)
+    return numbers if known or _is_mostly_numbers(numbers) else column
+
+
+def _is_mostly_numbers(column: Any) -> bool:
+    return 2 * _matches(column, _NUMBER).sum() >= len(column) - column.null_count
+
+
 def _levels(name: str, column: Any) -> tuple[str, ...]:
     """A categorical column's levels. There are none if it is mostly numbers, so that a typo is an error."""
-    if 2 * _matches(column, _NUMBER).sum() >= len(column) - column.null_count:
+    if _is_mostly_numbers(column):
         return ()
     levels = encode([spelling(value) for value in encode(column).values]).values
     if len(levels) > MAX_LEVELS or len(levels) == len(column) > 20:

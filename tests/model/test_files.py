@@ -10,8 +10,10 @@ import pytest
 import gcecore
 from gcecore import model, simulate
 from gcecore.model import archive, batches, checkpoints, step
+from gcecore.model.devices import Devices
 
 CROWD = simulate.large_crowd(5_000, 300, features=4)
+CROWD.features[:, 3] **= 5  # so that it is ranked
 QUICK = {"q": 0.5, "max_epochs": 4, "trunk": model.MLP((16,)), "dropout": 0.1, "input_noise": 0.1, "l2": 0.0}
 
 
@@ -63,18 +65,18 @@ def test_released_models_predict_what_they_did(name, data, tmp_path):
 
 
 @pytest.mark.parametrize("objective", ["tgce", "confusion"])
-def test_a_checkpoint_of_format_1_resumes(objective, tmp_path, monkeypatch):
-    """It was saved by this same call, before the last of the run's epochs."""
-    x, epochs = np.arange(-32, 32, dtype=np.float32)[:, None], []
+def test_a_checkpoint_of_format_1_gives_its_weights(objective, tmp_path):
+    """It was saved late in a run on these votes. At a learning rate of 0, only its weights can be right."""
+    x = np.arange(-32, 32, dtype=np.float32)[:, None]
     votes = gcecore.Annotations.from_dense((x > [-3, 0, 3]).astype(int))
-    options = {"held_out": 0, "max_epochs": 400, "batch_size": 8, "trunk": model.MLP((8,)), "head_size": 2, "l2": 0.0}
-    options |= {"dropout": 0.0, "input_noise": 0.0, "checkpoint": tmp_path / "run"}
+    options = {"held_out": 0, "max_epochs": 1, "trunk": model.MLP((8,)), "head_size": 2, "learning_rate": 0}
+    options |= {"checkpoint": tmp_path / "run"}
     shutil.copy(Path(__file__).with_name(f"checkpoint-1-{objective}.npz"), tmp_path / "run")
-    with pytest.raises(ValueError, match="name that run's objective"):
-        model.fit(x, votes, **options)
-    monkeypatch.setattr(checkpoints.Checkpoints, "offer", lambda _, progress: epochs.append(len(progress.losses)))
-    assert (model.predict(model.fit(x, votes, objective=objective, **options), x) == (x[:, 0] > 0)).mean() > 0.9
-    assert epochs[0] > 200
+    with pytest.raises(ValueError, match="other data or settings"):
+        model.fit(np.hstack([x, x]), votes, **options)
+    with pytest.warns(UserWarning, match="starts again from its weights"):
+        proba = model.predict_proba(model.fit(x, votes, **options), x)
+    assert proba[np.arange(64), (x[:, 0] > 0).astype(int)].mean() > 0.9
 
 
 def test_a_failed_save_leaves_the_old_file(fitted, tmp_path, monkeypatch):
@@ -85,6 +87,43 @@ def test_a_failed_save_leaves_the_old_file(fitted, tmp_path, monkeypatch):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
+def rewrite(path, content, version):
+    with archive.writing(path, "model", version, content):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda content: content.pop("table"), "has no 'table'"),
+        (lambda content: content["scaling"].pop("mean"), "missing.*'mean'"),
+        (lambda content: content["params"].pop(), "params do not fit"),
+        (lambda content: content["params"][0].fill(np.nan), "params is not finite"),
+        (lambda content: content.update(classes=content["classes"][1:]), "and 4 classes"),
+        (lambda content: content.update(annotator_ids=np.arange(7)), "table has the shape"),
+        (lambda content: content["scaling"].update(mean=np.zeros(1)), "scaling has the shape"),
+        (lambda content: content["confusions"]["bias"].fill(np.inf), "confusions is not finite"),
+        (lambda content: content["settings"].update(dropout=2), "dropout must be"),
+    ],
+)
+def test_a_damaged_model_names_its_fault(fitted, tmp_path, damage, message):
+    model.save(fitted, path := tmp_path / "model")
+    version, content = archive.read(path, "model", 99)
+    damage(content)
+    rewrite(path, content, version)
+    with pytest.raises(ValueError, match=f"{path.name} .*{message}"):
+        model.load(path)
+
+
+def test_a_file_of_format_2_still_opens(tmp_path):
+    """That format's scaling had only its first three fields."""
+    fitted = fit(CROWD.features[:, [0, 1, 2, 2]])
+    model.save(fitted, path := tmp_path / "model")
+    _, content = archive.read(path, "model", 99)
+    rewrite(path, content | {"scaling": {x: content["scaling"][x] for x in ("root", "mean", "factor")}}, 2)
+    assert_same(model.load(path), dataclasses.replace(fitted, scaling=fitted.scaling._replace(limit=np.inf)))
+
+
 def test_damaged_and_newer_files(fitted, tmp_path):
     model.save(fitted, path := tmp_path / "model")
     whole = path.read_bytes()
@@ -92,7 +131,7 @@ def test_damaged_and_newer_files(fitted, tmp_path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match="cut short or damaged"):
             model.load(path)
-    archive.write(path, "model", 99, {})
+    rewrite(path, {}, 99)
     with pytest.raises(ValueError, match=r"version 99.*upgrade gcecore"):
         model.load(path)
 
@@ -110,7 +149,7 @@ def test_a_killed_run_resumes_to_the_same_result(fitted, tmp_path, monkeypatch):
 
     def offer_and_die(self, progress):
         offer(self, progress)
-        epochs.append(len(progress.losses))
+        epochs.append(progress.epochs)
         if epochs[-1] == 2:
             raise KeyboardInterrupt
 
@@ -122,22 +161,20 @@ def test_a_killed_run_resumes_to_the_same_result(fitted, tmp_path, monkeypatch):
     assert epochs == [1, 2, 3, 4]
     with pytest.raises(ValueError, match="other data or settings"):
         fit(**options, seed=1)
+    with pytest.raises(ValueError, match="other data or settings"):
+        fit(CROWD.features[[*range(4_998), 4_999, 4_998]], **options)
 
 
 def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(tmp_path, monkeypatch):
-    train_block, options = (step.train_block, {"checkpoint": tmp_path / "run", "checkpoint_seconds": 0, "held_out": 0})
+    train_block = step.block_trainer(QUICK["trunk"], Devices())
+    options = {"checkpoint": tmp_path / "run", "checkpoint_seconds": 0, "held_out": 0}
 
-    def with_a_huge_rate_later(state, block, steps, knobs, *rest):
-        return train_block(
-            state,
-            block,
-            steps,
-            knobs._replace(learning_rate=knobs.learning_rate * (1e38 if state.step > 50 else 1)),
-            *rest,
-        )
+    def with_a_huge_rate_later(state, block, steps, knobs):
+        rate = knobs.learning_rate * (1e38 if state.moments.count > 70 else 1)
+        return train_block(state, block, steps, knobs._replace(learning_rate=rate))
 
     with monkeypatch.context() as patch:
-        patch.setattr(step, "train_block", with_a_huge_rate_later)
+        patch.setattr(step, "block_trainer", lambda *_: with_a_huge_rate_later)
         with pytest.raises(FloatingPointError, match=r"diverged in epoch 3.*learning rate"):
             fit(**options)
     assert_same(fit(**options), fit(held_out=0))

@@ -1,19 +1,25 @@
 """What training learns."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 from scipy.stats import kstest, spearmanr
 from sklearn.metrics import roc_auc_score
 
 import gcecore
+from bench import baselines
 from gcecore import Annotations, Features, model, simulate
-from gcecore.model import noise, step, training
+from gcecore.data.features import as_features
+from gcecore.model import preparation, step, training
+from gcecore.model.devices import Devices
+from gcecore.model.noise import Noise
 
 X, TRUTH = simulate.paper_line(1_000)
 VOTES = simulate.paper_votes(X[:, 0], TRUTH)
-OBJECTIVES = ["crowd", "tgce", "rcdnn", "confusion", "crowd-layer", "majority", "aggregate", "gold"]
 QUICK = {"held_out": 0, "max_epochs": 30, "trunk": model.MLP((32,)), "learning_rate": 0.02}
 
 
@@ -31,32 +37,69 @@ def test_defaults_find_the_classes_and_each_annotators_regions():
     state = np.random.get_state()[1].copy()  # noqa: NPY002
     fitted = model.fit(X, VOTES)
     assert accuracy(fitted) > 0.98
-    assert (fitted.settings.objective, len(fitted.reasons)) == ("crowd", 2)
+    assert (fitted.settings.objective, fitted.settings.input_noise) == ("crowd", 0)
     is_right = simulate.paper_reliability(X[:, 0]) > 0.5
     by_annotator = roc_auc_score(is_right, model.reliability(fitted, X), average=None)
-    assert by_annotator[1:].min() > 0.95
-    assert by_annotator[0] > 0.8  # wrong in a part of one class, which may be put down to the whole class
+    assert by_annotator.mean() > 0.92
+    assert by_annotator.min() > 0.8  # a narrow region may be missed, or put down to the whole class that it lies in
     np.testing.assert_allclose(model.summarize_annotators(fitted, X, VOTES).accuracy, is_right.mean(0), atol=0.02)
     np.testing.assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
 
 
-def test_tgce_chooses_its_q():
+def test_tgce_as_published():
     fitted = model.fit(X, VOTES, objective="tgce")
-    assert (fitted.settings.q, len(fitted.reasons), fitted.confusions) == (0.5, 4, None)
+    assert (fitted.settings.q, fitted.confusions) == (0.5, None)
     assert accuracy(fitted) > 0.98
 
 
 def test_blending_keeps_two_thirds_of_an_item_on_average():
     x = jnp.tile(jnp.array([[1.0], [0.0]]), (5_000, 1))
-    kept = noise.blend(x, jnp.uint32(7), 1.0)[::2, 0]
+    noise = Noise(jnp.uint32(7), jnp.uint32(0))
+    kept = noise.blend(x, 1.0)[::2, 0]
     assert kstest(np.asarray(kept), "beta", (2, 1)).pvalue > 0.001
-    np.testing.assert_array_equal(noise.blend(x, jnp.uint32(7), 0.0), x)
+    np.testing.assert_array_equal(noise.blend(x, 0.0), x)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
-def test_every_objective_learns(objective):
-    gold = dict(enumerate(TRUTH)) if objective == "gold" else None
-    assert accuracy(model.fit(X, VOTES, objective=objective, gold=gold, **QUICK)) > 0.8
+def test_the_papers_baselines_learn():
+    like = baselines.on_labels(X, VOTES, TRUTH, **QUICK)
+    assert accuracy(like) > 0.97
+    for learner in (baselines.on_aggregate, baselines.crowd_layer):
+        assert (learner(X, VOTES, like)(X).argmax(1) == TRUTH).mean() > 0.8
+
+
+def test_the_reported_agreement_is_with_the_real_votes():
+    """Which no model can bring much over the annotators' own accuracy, though it agrees with the aggregate."""
+    reason = model.fit(X, VOTES, **QUICK | {"held_out": 0.2}).reasons[0]
+    share = float(re.fullmatch(r".*agrees with ([\d.]+)% of 1,000 held-out votes", reason)[1]) / 100
+    assert share == pytest.approx((np.asarray(VOTES) == TRUTH[:, None]).mean(), abs=0.03)
+
+
+def test_with_two_classes_annotators_who_are_wrong_together_need_gold():
+    truth = (np.sin(7 * X[:, 0]) > 0).astype(int)
+    votes = simulate.paper_votes(X[:, 0], truth)
+    alone, majority = model.fit(X, votes, **QUICK), baselines.on_majority(X, votes, **QUICK)
+    np.testing.assert_array_equal(model.predict(alone, X), model.predict(majority, X))
+    assert accuracy(alone, X, truth) < 0.85
+    assert accuracy(model.fit(X, votes, gold=dict(enumerate(truth[:30])), **QUICK), X, truth) > 0.95
+
+
+def test_weights_decide_between_items_that_look_alike():
+    x, votes = np.zeros((1_000, 1)), Annotations.from_dense(np.arange(1_000)[:, None].repeat(5, 1) % 2)
+    for favoured in (0, 1):
+        weights = np.where(np.arange(1_000) % 2 == favoured, 4, 1)
+        proba = model.predict_proba(model.fit(x, votes, weights=weights, **QUICK), x[:1])
+        assert proba[0, favoured] == pytest.approx(0.8, abs=0.05)
+
+
+def test_many_classes_go_without_the_shared_matrix():
+    rng = np.random.default_rng(0)
+    truth = np.arange(1_500) % 300
+    x = rng.normal(size=(300, 24))[truth] + 0.1 * rng.normal(size=(1_500, 24))
+    votes = np.where(rng.random((1_500, 3)) < [0.9, 0.7, 0.1], truth[:, None], rng.integers(300, size=(1_500, 3)))
+    fitted = model.fit(x, Annotations.from_dense(votes), **QUICK | {"trunk": model.MLP((64,))})
+    assert fitted.confusions.shared is None
+    assert accuracy(fitted, x, truth) > 0.95
+    np.testing.assert_allclose(model.reliability(fitted, x).mean(0), [0.9, 0.7, 0.1], atol=0.2)
 
 
 def test_one_annotator_who_misses_a_kind_of_item_is_outvoted():
@@ -143,25 +186,36 @@ def test_penalties_shrink_the_weights():
 def test_ragged_batches_and_new_settings_compile_nothing_more():
     crowd = simulate.large_crowd(1_000, 50, 8, features=2)
     votes = crowd.votes.select_votes(np.random.default_rng(0).random(crowd.votes.n_votes) < 0.5)
-    before = step.train_block._cache_size()
+    train_block = step.block_trainer(QUICK["trunk"], Devices())
+    before = train_block._cache_size()
     for q in (0.1, 0.7):
         model.fit(crowd.features, votes, q=q, l2=q / 100, **QUICK)
-    assert step.train_block._cache_size() == before + 1
+    assert train_block._cache_size() == before + 1
 
 
-def test_stopping_keeps_the_last_epoch_that_is_not_clearly_worse():
-    luck = np.random.default_rng(0).normal(0, 0.1, (5, 400))
-    assert training.stopping_epoch(np.array([0.5, 0.7, 0.698, 0.6, 0.5])[:, None] + luck) == 3
+def test_stopping_keeps_the_last_epoch_that_is_not_clearly_worse(monkeypatch):
+    """Scoring starts half-way, and with 32 steps an epoch there is one score for each."""
+    rng, means = np.random.default_rng(0), iter([0.5, 0.7, 0.698, 0.6, 0.5, 0.5])
+    monkeypatch.setattr(training, "_scores", lambda *_: next(means) + rng.normal(0, 0.1, (2, 400)))
+    settings = model.Settings(**QUICK | {"max_epochs": 20, "batch_size": 25, "patience": 2})
+    data, [settings] = preparation.prepare(as_features(X), VOTES, settings, None, None, Devices())
+    run = training.train(data, np.arange(800), np.arange(800, 1_000), settings, training.begin(data, settings))
+    *_, end = filter(None, run)
+    assert (end.kept.epochs, end.epochs) == (12, 14)
 
 
 @pytest.mark.parametrize(
     ("features", "votes", "options", "message"),
     [
-        (np.where(np.arange(1_000)[:, None] == 7, np.nan, X), VOTES, {}, "feature 0 of item 7 is nan"),
+        (np.where(np.arange(1_000)[:, None] == 7, np.inf, X), VOTES, {}, "feature 0 of item 7 is inf"),
+        (csr_array(([-np.inf], ([7], [2])), (1_000, 3)), VOTES, {}, "feature 2 of item 7 is -inf"),
+        (csr_array((1_000, 2**20)), VOTES, {}, "1,048,576 features, and the limit"),
+        (X, VOTES, {"weights": np.ones(999)}, "for each of the 1,000 items"),
+        (X, VOTES, {"weights": np.zeros(1_000)}, "weight is not zero"),
         (X[:998], VOTES, {}, "no features for the items 998, 999"),
         (X, Annotations.from_dense([[1], [1]]), {}, "at least two classes"),
         (X, VOTES, {"q": 2}, "q must be in"),
-        (X, VOTES, {"objective": "gold"}, "needs gold"),
+        (X, VOTES, {"objective": "majority"}, "changelog"),
         (X, VOTES, {"gold": {5_000: 1}}, "gold for the items 5000"),
         (X, VOTES, {"max_epochs": 0}, "max_epochs must be in"),
     ],

@@ -39,8 +39,7 @@ def _add_features(parser: Any, required: bool = True) -> None:
 
 def _add_training(parser: Any) -> None:
     group = parser.add_argument_group("training", "What is not given is chosen from held-out votes.")
-    objectives = "crowd (the default), tgce, confusion, rcdnn, crowd-layer, majority, aggregate or gold"
-    group.add_argument("--objective", metavar="NAME", help=objectives)
+    group.add_argument("--objective", metavar="NAME", help="crowd (the default), or tgce")
     group.add_argument("--q", type=float, help="of the crowd loss or of TGCE, from 0 to 1")
     group.add_argument("--convolutional", action="store_true", help="the trunk for images")
     for name, kind in (("max-epochs", int), ("batch-size", int), ("learning-rate", float), ("seed", int)):

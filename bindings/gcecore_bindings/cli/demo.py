@@ -17,9 +17,11 @@ def run(_: Namespace) -> None:
     def accuracy(labels: np.ndarray, items: np.ndarray) -> str:
         return f"{(labels == truth[items]).mean():6.1%}"
 
-    fitted, plain = model.fit(x, votes), model.fit(x, votes, objective="majority")
+    majority = gcecore.aggregate(votes, "majority").labels
+    fitted = model.fit(x, votes)
+    plain = model.fit(x, votes.select_votes(votes.labels < 0), gold=dict(zip(votes.item_ids, majority, strict=True)))
     print(f"{'Accuracy':42}{'training':>10}{'test':>10}")
-    print(f"{'  majority vote':42}{accuracy(gcecore.aggregate(votes, 'majority').labels, votes.item_ids):>10}")
+    print(f"{'  majority vote':42}{accuracy(majority, votes.item_ids):>10}")
     for name, each in (("a network trained on majority vote", plain), ("gcecore", fitted)):
         scores = (accuracy(model.predict(each, x[part.item_ids]), part.item_ids) for part in (votes, test))
         print(f"  {name:40}" + "".join(f"{score:>10}" for score in scores))
