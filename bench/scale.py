@@ -46,8 +46,9 @@ import sys, jax, numpy as np, gcecore
 folder, address, count, rank = sys.argv[1], f"127.0.0.1:{sys.argv[2]}", *map(int, sys.argv[3:])
 jax.distributed.initialize(address, count, rank, coordinator_bind_address=address)
 share, test = np.load(f"{folder}/share{rank}.npz"), np.load(f"{folder}/test.npz")
-fitted = gcecore.model.fit(share["x"], gcecore.Annotations.from_triples(*share["triples"]), sharded=True, held_out=0)
-print((gcecore.model.predict(fitted, test["x"]) == test["truth"]).mean())
+votes = gcecore.Annotations.from_triples(*share["triples"])
+fitted = gcecore.model.fit(share["x"], votes, sharded=True, held_out=0, max_epochs=1)
+np.save(f"{folder}/right{rank}", gcecore.model.predict(fitted, test["x"]) == test["truth"])
 """
 FIRST_CALL = "import gcecore; gcecore.{}([[0.0, 1.0]], [[0.0]], [[1]])"
 MEASURING = """
@@ -160,9 +161,9 @@ def processes(folder: Path) -> None:
             port = server.getsockname()[1]
         with ThreadPoolExecutor(count) as threads:
             runs = [threads.submit(measure, sys.executable, "-c", SHARE, folder, port, count, x) for x in range(count)]
-        accuracy, peak = np.max([run.result() for run in runs], axis=0)
-        rows.append([str(count), f"{peak:.2f}", f"{accuracy:.1%}"])
-    print_table(["processes", "peak GB of each", "accuracy"], rows)
+        seconds, peak = np.max([run.result() for run in runs], axis=0)
+        rows.append([str(count), f"{peak:.2f}", f"{np.load(folder / 'right0.npy').mean():.1%}", f"{seconds:.0f}"])
+    print_table(["processes", "peak GB of each", "accuracy", "s"], rows)
 
 
 if __name__ == "__main__":

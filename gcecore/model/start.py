@@ -18,6 +18,7 @@ from .devices import Devices
 
 PULL = 0.05  # toward the vote shares. The bare likelihood would drive probabilities to a corner
 OVERTURNED = 0.1  # gold that adds this much to the aggregate's accuracy has overturned it
+START_ODDS = 3.0  # that an annotator who attends is right, where all start alike
 MOST_SHARED_CLASSES = 256  # past this the crowd loss goes without its K x K matrix
 
 
@@ -56,7 +57,7 @@ def start_from(votes: Annotations, gold: Any, is_tgce: bool, devices: Devices) -
     if (known := votes.gold_codes(gold)) is not None:
         pulls[known >= 0] = 1  # more would have the network learn these few by heart
 
-    norms, rows = (None, np.zeros((votes.n_annotators, 0))) if is_tgce else _tables(result)
+    norms, rows = (None, np.zeros((votes.n_annotators, 0))) if is_tgce else _tables(result, devices)
     weights = np.ones(votes.n_annotators) if result.model is None else result.model.weights
     votes, counts, columns = _pooled(votes, np.column_stack([weights, rows]).astype(np.float32), devices)
     norms = norms and Norms._make(None if x is None else np.mean(devices.shares(x), 0, np.float32) for x in norms)
@@ -73,7 +74,7 @@ def _is_mirrored(votes: Annotations, result: Aggregation) -> bool:
     """
     if votes.n_classes != 2 or result.model is None:
         return False
-    if agreement_of(result.crowd, result.crowd.counts()).sign < 0:
+    if _agreement(result) < 0:
         return True
     if result.model.correction is None:
         return False
@@ -81,10 +82,16 @@ def _is_mirrored(votes: Annotations, result: Aggregation) -> bool:
     return result.confidence.mean() - before.mean() > OVERTURNED
 
 
-def _tables(result: Aggregation) -> tuple[Norms, np.ndarray]:
+def _agreement(result: Aggregation) -> int:
+    return agreement_of(result.crowd, result.crowd.counts()).sign
+
+
+def _tables(result: Aggregation, devices: Devices) -> tuple[Norms, np.ndarray]:
     size, classes = len(result.annotator_ids), len(result.classes)
-    if (confusions := result.confusion_logits) is None:  # there are no votes, only gold
-        return Norms(None, np.full(classes, math.log(3 * (classes - 1)))), np.zeros((size, 2 * classes))
+    confusions = result.confusion_logits
+    is_blind = confusions is None or _agreement(result) <= 0  # votes that agree by chance show nothing: EM misleads
+    if any(devices.shares(is_blind)) or confusions is None:
+        return Norms(None, np.full(classes, math.log(START_ODDS * (classes - 1)))), np.zeros((size, 2 * classes))
     shared, bias, diagonal = confusions
     if shared is not None and classes <= MOST_SHARED_CLASSES:
         return Norms(shared, np.zeros(classes)), np.hstack([bias, diagonal])

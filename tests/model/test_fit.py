@@ -83,6 +83,16 @@ def test_with_two_classes_annotators_who_are_wrong_together_need_gold():
     assert accuracy(model.fit(X, votes, gold=dict(enumerate(truth[:30])), **QUICK), X, truth) > 0.95
 
 
+def test_votes_that_agree_only_by_chance_give_no_start():
+    """Here the aggregate is 87% right, and a network that starts from its tables gets little further."""
+    truth = np.digitize(X[:, 0], [0.05, 0.85])
+    votes = simulate.paper_votes(X[:, 0], truth)
+    assert gcecore.aggregate(votes).model.agreement <= 0
+    fitted = model.fit(X, votes, **QUICK)
+    assert fitted.confusions.shared is None
+    assert accuracy(fitted, X, truth) > 0.92
+
+
 def test_weights_decide_between_items_that_look_alike():
     x, votes = np.zeros((1_000, 1)), Annotations.from_dense(np.arange(1_000)[:, None].repeat(5, 1) % 2)
     for favoured in (0, 1):

@@ -19,7 +19,8 @@ def run(_: Namespace) -> None:
 
     majority = gcecore.aggregate(votes, "majority").labels
     fitted = model.fit(x, votes)
-    plain = model.fit(x, votes.select_votes(votes.labels < 0), gold=dict(zip(votes.item_ids, majority, strict=True)))
+    no_votes, labels = votes.select_votes(votes.labels < 0), dict(zip(votes.item_ids, majority, strict=True))
+    plain = model.fit(x, no_votes, fitted.settings, gold=labels, held_out=0)
     print(f"{'Accuracy':42}{'training':>10}{'test':>10}")
     print(f"{'  majority vote':42}{accuracy(majority, votes.item_ids):>10}")
     for name, each in (("a network trained on majority vote", plain), ("gcecore", fitted)):
