@@ -21,8 +21,6 @@ from .start import Start
 ROUND_STEPS = 32  # a small set's epochs run several at a time, with no Python between them
 HELD_VALUES = 1 << 24  # up to this many features are scaled once and kept; more are read as they are needed
 
-_NO_VOTE, _NO_ROW = (np.int32(-1), np.float32(0), np.int32(0)), (np.int32(-1), np.float32(0), np.float32(0))
-
 T = TypeVar("T")
 
 
@@ -39,6 +37,11 @@ class Batch(NamedTuple):
     wanted: Any  # (U, devices): the batch's annotators, as rows of each device's table, and then -1
     loads: Any  # (U, devices, 2): their votes here, and those over all their votes
     noise: Any  # (2,): the fields of `Noise`
+
+
+_EMPTY = Batch._make([np.float32(0)] * len(Batch._fields))._replace(  # what fills the room that is left
+    labels=np.int32(-1), places=np.int32(0), wanted=np.int32(-1)
+)
 
 
 @dataclass(eq=False)
@@ -107,13 +110,14 @@ class Data:
         who, batch = votes.annotators[slots], np.arange(len(items)).repeat(offsets[:, -1])
         of_vote, wanted, loads = self._annotators(who, batch, len(items))
         worth = start.weights.take(who) * weights.ravel().repeat(counts.ravel())
-        by_vote = votes.labels[slots], worth if votes.ties is None else worth / votes.ties[slots], of_vote
         return (
             self.inputs(items.ravel()).reshape(*items.shape, *self.features.shape),
             start.targets[items] * weights[..., None],
             start.pulls[items],
             offsets,
-            *(_spread(x, is_vote, fill) for x, fill in zip(by_vote, _NO_VOTE, strict=True)),
+            _spread(votes.labels[slots], is_vote, _EMPTY.labels),
+            _spread(worth if votes.ties is None else worth / votes.ties[slots], is_vote, _EMPTY.weights),
+            _spread(of_vote, is_vote, _EMPTY.places),
             wanted,
             loads,
         )
@@ -127,9 +131,9 @@ class Data:
         room = min(_room(lengths.max(), math.ceil(self.slots / size)), rows)
         is_row = np.arange(room) < lengths.reshape(batches, size, 1)
         row, places = keys % rows, np.broadcast_to(np.arange(room * size).reshape(room, size).T, is_row.shape)[is_row]
-        columns = row, loads, loads * self.start.shares.take(row * size + places % size)
-        wanted, *both = (_spread(x, is_row, fill) for x, fill in zip(columns, _NO_ROW, strict=True))
-        return places[of_vote], wanted.swapaxes(1, 2), np.stack(both, 3).swapaxes(1, 2)
+        shares = loads * self.start.shares.take(row * size + places % size)
+        both = np.stack([_spread(x, is_row, _EMPTY.loads) for x in (loads, shares)], 3)
+        return places[of_vote], _spread(row, is_row, _EMPTY.wanted).swapaxes(1, 2), both.swapaxes(1, 2)
 
     def placed(self, block: Batch) -> Batch:
         """On the devices, with as much room as any process needs."""
@@ -138,7 +142,7 @@ class Data:
         rooms = np.max(self.devices.everyone([x.shape[2] for x in block]), axis=0)
         padded = (
             np.pad(x, [(0, (room - x.shape[2]) * (axis == 2)) for axis in range(x.ndim)], constant_values=fill)
-            for x, room, fill in zip(block, rooms, Batch(0, 0, 0, 0, -1, 0, 0, -1, 0, 0), strict=True)
+            for x, room, fill in zip(block, rooms, _EMPTY, strict=True)
         )
         return self.devices.place(Batch._make(padded), BY_COLUMN)
 

@@ -48,7 +48,8 @@ class Start(NamedTuple):
 def start_from(votes: Annotations, gold: Any, is_tgce: bool, devices: Devices) -> Start:
     shares = aggregate(votes, "majority", gold)
     result = shares if is_tgce else aggregate(votes, gold=gold)
-    is_mirrored = bool(np.mean(devices.shares(_is_mirrored(votes, result))) >= 0.5)
+    agreement = 0 if result.model is None else agreement_of(result.crowd, result.crowd.counts()).sign
+    is_mirrored = bool(np.mean(devices.shares(_is_mirrored(votes, result, agreement))) >= 0.5)
     if is_mirrored:
         targets = merits = result.proba if result.model and result.model.correction else hardened(result.proba)
     else:  # vote shares alone would favour a model that copies spammers, and the aggregate one that copies its errors
@@ -57,7 +58,7 @@ def start_from(votes: Annotations, gold: Any, is_tgce: bool, devices: Devices) -
     if (known := votes.gold_codes(gold)) is not None:
         pulls[known >= 0] = 1  # more would have the network learn these few by heart
 
-    norms, rows = (None, np.zeros((votes.n_annotators, 0))) if is_tgce else _tables(result, devices)
+    norms, rows = (None, np.zeros((votes.n_annotators, 0))) if is_tgce else _tables(result, agreement, devices)
     weights = np.ones(votes.n_annotators) if result.model is None else result.model.weights
     votes, counts, columns = _pooled(votes, np.column_stack([weights, rows]).astype(np.float32), devices)
     norms = norms and Norms._make(None if x is None else np.mean(devices.shares(x), 0, np.float32) for x in norms)
@@ -67,14 +68,14 @@ def start_from(votes: Annotations, gold: Any, is_tgce: bool, devices: Devices) -
     )
 
 
-def _is_mirrored(votes: Annotations, result: Aggregation) -> bool:
+def _is_mirrored(votes: Annotations, result: Aggregation, agreement: int) -> bool:
     """With two classes, wrong annotators agree. Where many are wrong together, the likelihood cannot tell which side.
 
     That shows as votes that agree less than by chance, or as gold that overturns the aggregate.
     """
     if votes.n_classes != 2 or result.model is None:
         return False
-    if _agreement(result) < 0:
+    if agreement < 0:
         return True
     if result.model.correction is None:
         return False
@@ -82,15 +83,10 @@ def _is_mirrored(votes: Annotations, result: Aggregation) -> bool:
     return result.confidence.mean() - before.mean() > OVERTURNED
 
 
-def _agreement(result: Aggregation) -> int:
-    return agreement_of(result.crowd, result.crowd.counts()).sign
-
-
-def _tables(result: Aggregation, devices: Devices) -> tuple[Norms, np.ndarray]:
+def _tables(result: Aggregation, agreement: int, devices: Devices) -> tuple[Norms, np.ndarray]:
     size, classes = len(result.annotator_ids), len(result.classes)
-    confusions = result.confusion_logits
-    is_blind = confusions is None or _agreement(result) <= 0  # votes that agree by chance show nothing: EM misleads
-    if any(devices.shares(is_blind)) or confusions is None:
+    is_blind = any(devices.shares(agreement <= 0))  # votes that agree by chance show nothing, and EM misleads
+    if is_blind or (confusions := result.confusion_logits) is None:
         return Norms(None, np.full(classes, math.log(START_ODDS * (classes - 1)))), np.zeros((size, 2 * classes))
     shared, bias, diagonal = confusions
     if shared is not None and classes <= MOST_SHARED_CLASSES:
