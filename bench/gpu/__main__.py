@@ -1,59 +1,55 @@
 import argparse
+import multiprocessing
 import os
-import time
-import traceback
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-parser = argparse.ArgumentParser(prog="python -m bench.gpu", description="Check, tune and time the Triton kernels.")
-parser.add_argument("-o", "--output", type=Path, default=Path("gpu.md"), help="where the tables go")
-parser.add_argument("--rehearse", action="store_true", help="tiny sizes in Triton's interpreter; times mean nothing")
-arguments = parser.parse_args()
-os.environ["TRITON_INTERPRET"] = str(int(arguments.rehearse))
+from .processes import results
 
-import torch  # noqa: E402
-import triton  # noqa: E402
+PARTS = "checks", "tgce", "crowd", "tuning"
 
-from ..crowd_contenders import CrowdShape  # noqa: E402
-from ..shapes import Shape  # noqa: E402
-from . import checks, timing  # noqa: E402
 
-BUDGET = 380  # seconds after which no further step starts
+def run(parts: list[str], is_rehearsal: bool) -> Iterator[str]:
+    """The report, a line at a time."""
+    import torch
+    import triton
+
+    from . import checks, timing
+
+    if not is_rehearsal and not torch.cuda.is_available():
+        raise SystemExit("there is no CUDA device. --rehearse tries this command without one")
+    device, name = ("cpu", "Triton's interpreter") if is_rehearsal else ("cuda", torch.cuda.get_device_name())
+    yield f"{name}, torch {torch.__version__}, Triton {triton.__version__}"
+    for part in parts:
+        yield ""
+        if part == "checks":
+            for label, _, error in results(checks.steps(device), os.cpu_count() or 1):
+                yield f"- FAILED: {label}\n{error}" if error else f"- passed: {label}"
+            continue
+        table = timing.TABLES[part]
+        shapes = table.tiny if is_rehearsal else table.shapes
+        with multiprocessing.Manager() as manager:
+            turn = timing.Turn(manager.Barrier(len(shapes)), manager.Lock())
+            steps = {str(shape): partial(timing.row, table.contenders, shape, device, turn) for shape in shapes}
+            for label, cells, error in results(steps, len(shapes)):
+                yield f"- FAILED: {label}\n{error}" if error else f"{label}\n{cells}\n"
 
 
 def main() -> int:
-    if not arguments.rehearse and not torch.cuda.is_available():
-        parser.error("there is no CUDA device. --rehearse tries this command without one")
-    device, items, repeats, shapes, crowds = "cuda", 3_000, 20, timing.SHAPES, timing.CROWD_SHAPES
-    if arguments.rehearse:
-        device, items, repeats, shapes, crowds = "cpu", 21, 1, [Shape(40, 5, 2)], [CrowdShape(4, 2, 2, 90)]
-    steps = {name: partial(checks.check_case, *case, device, repeats) for name, *case in checks.cases(items)}
-    if device == "cuda":
-        steps |= {"CUDA graph": checks.check_graph_capture, "over 2^31 logits": checks.check_64_bit_positions}
-    steps["timing the crowd loss"] = partial(timing.compare_crowd, crowds, device)
-    steps["timing TGCE"] = partial(timing.compare, shapes, device)
-    steps["tuning"] = partial(timing.tune, [*shapes[-3:], *crowds[-3:]], device)
-
-    name = "Triton's interpreter" if arguments.rehearse else torch.cuda.get_device_name()
-    parts, failed, end = (
-        [f"{name}, torch {torch.__version__}, Triton {triton.__version__}"],
-        [],
-        time.monotonic() + BUDGET,
-    )
-    for label, step in steps.items():
-        try:
-            if time.monotonic() > end:
-                raise TimeoutError("out of time")
-            parts += filter(None, [step()])
-        except Exception:  # one failure must not cost the rest of a rare run
-            failed.append(label)
-            print(f"FAILED: {label}\n{traceback.format_exc(limit=-3)}", flush=True)
-    parts.append(
-        f"{len(steps) - len(failed)} of {len(steps)} steps passed." + "".join(f"\n- failed: {x}" for x in failed)
-    )
-    arguments.output.write_text(text := "\n\n".join(parts) + "\n")
-    print(text)
-    return len(failed)
+    parser = argparse.ArgumentParser("python -m bench.gpu", description="Check, tune and time the Triton kernels.")
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}. The default is all, in that order")
+    parser.add_argument("-o", "--output", type=Path, default=Path("gpu.md"), help="where the report goes")
+    parser.add_argument("--rehearse", action="store_true", help="tiny sizes in the interpreter; times mean nothing")
+    arguments, failures = parser.parse_args(), 0
+    os.environ["TRITON_INTERPRET"] = str(int(arguments.rehearse))
+    with arguments.output.open("w", buffering=1) as report:
+        for line in run(arguments.parts or list(PARTS), arguments.rehearse):
+            print(line, flush=True)
+            print(line, file=report)
+            failures += "FAILED" in line
+    return failures
 
 
-raise SystemExit(main())
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,6 +1,7 @@
 """Every Triton path against float64, and repeated runs against each other."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -92,3 +93,11 @@ def check_64_bit_positions() -> None:
         for x in (z.requires_grad_(), z.detach()[-128:].clone().requires_grad_())
     )
     torch.testing.assert_close(whole[-128:], last)
+
+
+def steps(device: str) -> dict[str, Callable[[], None]]:
+    """The interpreter is slow, has no races to expose, and captures no graph."""
+    items, repeats = (3_000, 20) if device == "cuda" else (21, 1)
+    found = {name: partial(check_case, *case, device, repeats) for name, *case in cases(items)}
+    others = {"CUDA graph": check_graph_capture, "over 2^31 logits": check_64_bit_positions}
+    return found | (others if device == "cuda" else {})

@@ -1,10 +1,11 @@
 """The losses and their gradients on the device, beside their peers."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from statistics import geometric_mean
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 from unittest import mock
 
 import jax
@@ -17,8 +18,11 @@ from gcecore_kernels.ops.tgce import TGCE
 from .. import crowd_contenders as crowd
 from .. import loss_contenders as by
 from ..crowd_contenders import CrowdShape
+from ..loss_contenders import Timed
 from ..report import as_markdown
-from ..shapes import Batch, Shape
+from ..shapes import Shape
+
+Contenders = dict[str, Callable[[], Timed]]  # ours comes first
 
 SHAPES = [
     Shape(512, 10, 5),
@@ -35,82 +39,105 @@ CROWD_SHAPES = [
     CrowdShape(100_000, 100, 10, 400),
     CrowdShape(10_000, 1_000, 5, 1_000),
 ]
-TUNINGS = [Tuning(), Tuning(512, 4), Tuning(2_048, 4), Tuning(512, 2), Tuning(2_048, 8)]
+TUNINGS = [Tuning(), Tuning(256, 1), Tuning(512, 2), Tuning(512, 4), Tuning(2_048, 4), Tuning(2_048, 8)]
+COPY = "a copy of the bytes"
 
 
-def seconds(function: Callable[[], Any], device: str) -> float:
-    """The best mean over bursts of calls, after one that compiles. JAX's calls each wait for the device."""
-    calls, wait, best = (20, torch.cuda.synchronize, 1e9) if device == "cuda" else (1, lambda: None, 1e9)
-    function()
-    for _ in range(calls // 4 + 1):
-        wait()
-        start = time.perf_counter()
-        for _ in range(calls):
-            function()
-        wait()
-        best = min(best, (time.perf_counter() - start) / calls)
-    return best
+def tgce_contenders(shape: Shape, device: str) -> Contenders:
+    batch = shape.batch()
+    # A copy reads and writes each of its bytes. The int64 codes are only read, so half of their bytes count.
+    moved = torch.empty(sum(x.size for x in batch[:4]), device=device)
+    return {
+        "Triton": partial(by.ours_torch, batch, device, "triton"),
+        "torch eager": partial(by.torch_eager, batch, device),
+        "torch.compile": partial(by.torch_compiled, batch, device),
+        "XLA": partial(by.xla_autodiff, batch),
+        "XLA by hand": partial(by.xla_by_hand, batch),
+        COPY: lambda: moved.clone,
+    }
 
 
-def _tensors(batch: Batch, device: str) -> list[Any]:
-    return [by.as_tensor(x, device) for x in batch[:4]]
+def crowd_contenders(shape: CrowdShape, device: str) -> Contenders:
+    votes = shape.batch()
+    return {"Triton": partial(crowd.ours_torch, votes, device, backend="triton")} | {
+        f"{engine_name}, {name}": partial(engine, formula, votes, *[device] * (engine_name != "XLA"))
+        for engine_name, engine in crowd.ENGINES.items()
+        for name, formula in shape.formulas().items()
+    }
 
 
-def compare(shapes: list[Shape], device: str) -> str:
-    rows, ratios = [], []
-    for shape in shapes:
-        batch = shape.batch()
-        z, a, labels, offsets = _tensors(batch, device)
-        # A copy reads and writes each of its bytes. The int64 codes are only read, so half of their bytes count.
-        moved = z.new_empty(z.numel() + a.numel() + labels.numel() + offsets.numel())
-        ours = by.ours_torch(batch, device, "triton")
-        peers = [
-            by.torch_eager(batch, device),
-            by.torch_compiled(batch, device),
-            by.xla_autodiff(batch),
-            by.xla_by_hand(batch),
-        ]
-        for peer in peers:
-            by.same_results(peer(), ours())
-        times = [seconds(function, device) for function in (ours, *peers, moved.clone)]
-        ratios.append(min(times[2:5]) / times[0])
-        rows.append(
-            [str(shape), *(f"{1e3 * x:.3f}" for x in times), f"{ratios[-1]:.1f}x", f"{times[-1] / times[0]:.0%}"]
+def tunings(shape: Shape | CrowdShape, device: str) -> Contenders:
+    op, ours = (TGCE, by.ours_torch) if isinstance(shape, Shape) else (CROWD, crowd.ours_torch)
+    module, step = op.kernel("triton"), ours(shape.batch(), device, backend="triton")
+    return {
+        f"{x.values} values, {x.warps} warps": partial(
+            mock.patch.object(module, "launch", partial(module.launch, tuning=x)), lambda: step()
         )
-    rows.append(["geometric mean", *[""] * 6, f"{geometric_mean(ratios):.1f}x", ""])
-    names = ("Triton", "torch eager", "torch.compile", "XLA", "XLA by hand", "copy")
-    return as_markdown(
-        [f"XLA on {jax.default_backend()}", *(f"{name} ms" for name in names), "ratio", "of copy speed"], rows
-    )
+        for x in TUNINGS
+    }
 
 
-def compare_crowd(shapes: list[CrowdShape], device: str) -> str:
-    """Each engine is timed at its fastest formula."""
-    rows, ratios = [], []
-    for shape in shapes:
-        votes = shape.batch()
-        ours = crowd.ours_torch(votes, device, backend="triton")
-        times = [seconds(ours, device)]
-        for name, engine in crowd.ENGINES.items():
-            found = []
-            for formula in shape.formulas().values():
-                peer = engine(formula, votes) if name == "XLA" else engine(formula, votes, device)
-                by.same_results(peer(), ours())
-                found.append(seconds(peer, device))
-            times.append(min(found))
-        ratios.append(min(times[1:]) / times[0])
-        rows.append([str(shape), *(f"{1e3 * x:.3f}" for x in times), f"{ratios[-1]:.1f}x"])
-    rows.append(["geometric mean", *[""] * 4, f"{geometric_mean(ratios):.1f}x"])
-    return as_markdown(["crowd loss", *(f"{name} ms" for name in ("Triton", *crowd.ENGINES)), "ratio"], rows)
+class Table(NamedTuple):
+    contenders: Callable[[Any, str], Contenders]
+    shapes: list[Any]
+    tiny: list[Any]
 
 
-def tune(shapes: list[Shape | CrowdShape], device: str) -> str:
-    rows = []
-    for shape in shapes:
-        op, ours = (TGCE, by.ours_torch) if isinstance(shape, Shape) else (CROWD, crowd.ours_torch)
-        module, step, times = op.kernel("triton"), ours(shape.batch(), device, backend="triton"), []
-        for tuning in TUNINGS:
-            with mock.patch.object(module, "launch", partial(module.launch, tuning=tuning)):
-                times.append(seconds(step, device))
-        rows.append([str(shape), *(f"{1e3 * x:.3f}" for x in times)])
-    return as_markdown(["ms by launch setting", *(f"{x.values} values, {x.warps} warps" for x in TUNINGS)], rows)
+TABLES = {
+    "tgce": Table(tgce_contenders, SHAPES, [Shape(40, 5, 2)]),
+    "crowd": Table(crowd_contenders, CROWD_SHAPES, [CrowdShape(4, 2, 2, 90)]),
+    "tuning": Table(tunings, [*SHAPES[1:], *CROWD_SHAPES[1:]], [Shape(40, 5, 2)]),
+}
+
+
+class Turn(NamedTuple):
+    """Shared by a table's processes, so that nothing else runs while one is timed."""
+
+    all_compiled: Any
+    device: Any
+
+
+def _burst(function: Timed, calls: int, device: str) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        result = function()
+    jax.block_until_ready(result)
+    torch.get_device_module(device).synchronize()
+    return (time.perf_counter() - start) / calls
+
+
+def measure(function: Timed, device: str) -> tuple[float, Counter[str]]:
+    """A call's median seconds over bursts that queue on the device, and the seconds in each of its kernels."""
+    if device == "cpu":
+        return _burst(function, 1, device), Counter()
+    calls, kernels = max(min(int(0.02 / min(_burst(function, 1, device) for _ in range(2))), 50), 1), Counter[str]()
+    seconds = median(_burst(function, calls, device) for _ in range(9))
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        _burst(function, calls, device)
+    for event in profile.events():
+        if event.device_type == torch.autograd.DeviceType.CUDA:
+            kernels[event.name] += event.device_time_total / 1e6 / calls
+    return seconds, kernels
+
+
+def row(contenders: Callable[[Any, str], Contenders], shape: Any, device: str, turn: Turn) -> str:
+    """A line for each contender. One that fails, or that disagrees with the first, loses only its own."""
+    ready, lines, first = {}, [], None
+    try:
+        for name, make in contenders(shape, device).items():
+            try:
+                result = (function := make())()
+                first = result if first is None else first
+                if name != COPY:
+                    by.same_results(result, first)
+                ready[name] = function
+            except Exception as error:
+                lines.append([name, "", "", f"FAILED: {error!r:.200}"])
+    finally:
+        turn.all_compiled.wait()
+    with turn.device:
+        for name, function in ready.items():
+            seconds, kernels = measure(function, device)
+            longest = ", ".join(f"{kernel[:20]} {1e6 * x:.0f}" for kernel, x in kernels.most_common(4))
+            lines.append([name, f"{1e6 * seconds:.0f}", f"{1e6 * kernels.total():.0f}", longest])
+    return as_markdown(["", "µs a call", "µs in kernels", "the longest kernels"], lines)
