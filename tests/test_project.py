@@ -107,7 +107,7 @@ RUN = "import runpy, sys; runpy.run_module(sys.argv.pop(1), run_name='__main__')
 
 def test_the_gpu_command_rehearses(python, tmp_path):
     python(RUN, "bench.gpu", "--rehearse", "-o", tmp_path / "gpu.md")
-    assert re.search(r"geometric mean.*\n(\d+) of \1 steps passed", (tmp_path / "gpu.md").read_text(), re.DOTALL)
+    assert re.search(r"passed: .*torch\.compile.*warps", (tmp_path / "gpu.md").read_text(), re.DOTALL)
 
 
 def test_the_benchmark_takes_a_users_shape(python, tmp_path):

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,6 @@ from .start import Start
 
 ROUND_STEPS = 32  # a small set's epochs run several at a time, with no Python between them
 HELD_VALUES = 1 << 24  # up to this many features are scaled once and kept; more are read as they are needed
-
-T = TypeVar("T")
 
 
 class Batch(NamedTuple):
@@ -105,7 +103,7 @@ class Data:
         counts = np.zeros(items.shape, np.int32)
         counts[is_item] = np.diff(picked)
         offsets, weights = np.pad(counts.cumsum(1, np.int32), ((0, 0), (1, 0))), self.weights[items] * is_item
-        is_vote = np.arange(_room(offsets[:, -1].max(), self.slots)) < offsets[:, -1:]
+        is_vote = np.arange(_room(int(offsets[:, -1].max()), self.slots)) < offsets[:, -1:]
 
         who, batch = votes.annotators[slots], np.arange(len(items)).repeat(offsets[:, -1])
         of_vote, wanted, loads = self._annotators(who, batch, len(items))
@@ -157,7 +155,7 @@ def _room(needed: int, usual: int) -> int:
     return usual << (max(int(needed) - 1, 0) // usual).bit_length()
 
 
-def prefetched(source: Iterator[T]) -> Iterator[T]:
+def prefetched[T](source: Iterator[T]) -> Iterator[T]:
     """Make each value while the one before is in use."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, source, None)

@@ -6,7 +6,7 @@ Each device takes an equal part of every batch, and holds the rows of the annota
 import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -15,8 +15,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 AXIS = "devices"
 COPIED, BY_ROW, BY_COLUMN = PartitionSpec(), PartitionSpec(AXIS), PartitionSpec(None, AXIS)
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Devices:
         first = list(self.mesh.devices).index(self.mesh.local_devices[0])
         return range(first, first + len(self.mesh.local_devices))
 
-    def everyone(self, value: T) -> list[T]:
+    def everyone[T](self, value: T) -> list[T]:
         """Each process's value."""
         if len(self.mine) == self.size:
             return [value]
@@ -52,7 +50,7 @@ class Devices:
         room = -(-int(process_allgather(len(sent)).max()) // 1024) * 1024  # each new size compiles
         return [pickle.loads(row) for row in process_allgather(np.pad(sent, (0, room - len(sent))))]
 
-    def shares(self, value: T) -> list[T]:
+    def shares[T](self, value: T) -> list[T]:
         """The value for each share of the items. Unless they are sharded, there is one."""
         return self.everyone(value) if self.sharded else [value]
 
@@ -63,19 +61,19 @@ class Devices:
         parts = np.broadcast_to(values / np.float32(len(self.mine)), (len(self.mine), *values.shape))
         return np.asarray(self.compiled(lambda x: self.sum(x[0]), BY_ROW, COPIED)(self.place(parts, BY_ROW)))
 
-    def place(self, tree: T, spec: PartitionSpec) -> T:
+    def place[T](self, tree: T, spec: PartitionSpec) -> T:
         """From this process's part of some arrays to the whole ones."""
         if self.mesh is None:
             return jax.device_put(tree, may_alias=False)
         return jax.make_array_from_process_local_data(NamedSharding(self.mesh, spec), jax.device_get(tree))
 
-    def compiled(self, function: Callable[..., T], inputs: Any, outputs: Any, **options: Any) -> Callable[..., T]:
+    def compiled[T](self, function: Callable[..., T], inputs: Any, outputs: Any, **options: Any) -> Callable[..., T]:
         """A function of one device's parts, as one of whole arrays. Inside it, use `sum` and `swap`."""
         if self.mesh is not None:
             function = jax.shard_map(function, mesh=self.mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
         return jax.jit(function, **options)
 
-    def sum(self, tree: T) -> T:
+    def sum[T](self, tree: T) -> T:
         return tree if self.mesh is None else jax.lax.psum(tree, AXIS)
 
     def swap(self, x: jax.Array) -> jax.Array:
@@ -83,7 +81,7 @@ class Devices:
         return x if self.mesh is None else jax.lax.all_to_all(x, AXIS, 1, 1, tiled=True)
 
 
-def local(tree: T) -> T:
+def local[T](tree: T) -> T:
     """A copy in NumPy of this process's part of some arrays, which are copied or split by row."""
 
     def part(array: jax.Array) -> np.ndarray:

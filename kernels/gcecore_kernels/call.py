@@ -6,15 +6,14 @@ Kernels trust the types and shapes that pass here. They check values themselves,
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple, TypeVar, cast, get_args
+from typing import NamedTuple, cast, get_args
 
 from .arrays import Array, DType, Framework, Result
-from .op import LABELS, NONE, A, Backend, Input, Op, Reduction, Signature
+from .op import LABELS, NONE, Backend, Input, Op, Reduction, Signature
 
 MAX_CLASSES = 1 << 24
 FIRST_DERIVATIVES_ONLY = "gcecore's fused kernels give first derivatives only: use backend='reference'"
 
-F = TypeVar("F", bound=Callable[..., object])
 Shapes = tuple[tuple[int, ...] | None, ...]  # of an operation's inputs
 
 _REDUCTIONS, _BACKENDS = get_args(Reduction), get_args(Backend)
@@ -71,7 +70,7 @@ def make_plan(
 cached_plan = lru_cache(maxsize=256)(make_plan)
 
 
-def coerce(framework: Framework, plan: Plan, arrays: Sequence[A | None]) -> list[A | None]:
+def coerce[A: Array](framework: Framework, plan: Plan, arrays: Sequence[A | None]) -> list[A | None]:
     """The arrays in the types that the back ends take."""
     coerced = list(arrays)
     for place, given, wanted in plan.casts:
@@ -192,7 +191,7 @@ def make_call(
     return Call(op, chosen, reduction_code(reduction), plan.real, *shape, is_sparse)
 
 
-def remembering(function: F) -> F:
+def remembering[F: Callable[..., object]](function: F) -> F:
     """A small call is mostly checks, so their results are kept. A bad option that cannot be a key is still named."""
     cached = lru_cache(maxsize=1024)(function)
 

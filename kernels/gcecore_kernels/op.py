@@ -17,7 +17,6 @@ from .arrays import Array
 
 T = TypeVar("T")  # an array in a framework, and a `Buffer` in a CPU kernel
 Maybe = TypeVar("Maybe", default=T | None)  # one that may be absent: None, or in a CPU kernel an empty `Buffer`
-A = TypeVar("A", bound=Array)
 
 Reduction = Literal["sum", "mean", "none"]
 Backend = Literal["auto", "numba", "triton", "reference"]
@@ -70,7 +69,7 @@ class Head(NamedTuple, Generic[T, Maybe]):
     bias: Annotated[Maybe, Input("reals", ("R",))]
 
 
-def as_column(labels: A | None) -> A:
+def as_column[A: Array](labels: A | None) -> A:
     """One label an item, in the padded layout."""
     if len(getattr(labels, "shape", ())) != 1:
         raise ValueError(

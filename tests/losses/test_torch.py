@@ -209,7 +209,8 @@ torch.set_num_threads(1)
 from gcecore_bindings.torch import tgce_loss
 def loss(_=None):
     return tgce_loss(torch.zeros(100_000, 4), None, torch.zeros(100_000, 1, dtype=torch.long), q=0).item()
-print(round(loss(), 4), [round(x, 4) for x in torch.utils.data.DataLoader([0], collate_fn=loss, num_workers=1)])
+forked = torch.utils.data.DataLoader([0], collate_fn=loss, num_workers=1, multiprocessing_context="fork")
+print(round(loss(), 4), [round(x, 4) for x in forked])
 print(torch.get_num_threads(), {"jax", "triton"} & set(sys.modules))
 try:
     tgce_loss(torch.zeros(1, 2), None, torch.zeros(1, 1, dtype=torch.long), backend="triton")

@@ -19,7 +19,7 @@ def _extensible(name: str, **fields: Any) -> Any:
     return _struct(name, struct_size=c_size_t, extension_start=c_void_p, **fields)
 
 
-ExtensionBase = _struct("Extension_Base", struct_size=c_size_t, type=c_int, next=c_void_p)
+ExtensionBase = _struct("InternalExtension", struct_size=c_size_t, type=c_int, next=c_void_p)
 MetadataExtension = _struct("Metadata_Extension", extension_base=ExtensionBase, metadata=c_void_p)
 ApiVersion = _extensible("Api_Version", major_version=c_int, minor_version=c_int)
 Metadata = _struct("Metadata", struct_size=c_size_t, api_version=ApiVersion, traits=c_int)

@@ -69,7 +69,7 @@ def gradients(votes: Votes, tables: Tables, scale: Array) -> tuple[np.ndarray | 
     pulls = np.asarray(shares * (scale * power(np, log_s, votes.q))[..., None])
     pulls, unattended = pulls[..., :classes], pulls[..., -1]
     if a is not None:
-        d_reliability = NUMPY.sigmoid(a) * unattended - NUMPY.sigmoid(-a) * pulls.sum(-1)
+        d_reliability = np.asarray(NUMPY.sigmoid(a) * unattended - NUMPY.sigmoid(-a) * pulls.sum(-1))
 
     d_log_p, d_log_confusions = np.zeros(votes.log_softmax.shape), np.zeros(log_confusions.shape)  # long sums
     if size:
