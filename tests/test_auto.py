@@ -273,6 +273,14 @@ def test_gold_that_holds_only_corrections_turns_no_other_label():
     assert np.delete(after == before, wrong).mean() > 0.99
 
 
+def test_a_random_sample_of_gold_is_used_where_many_items_have_the_same_votes():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=1_500)
+    votes = Annotations.from_dense(truth[:, None] ^ (rng.random((1_500, 5)) > [0.1, 0.15, 0.1, 0.9, 0.85]))
+    for gold in np.arange(300).reshape(10, 30):
+        assert (aggregate(votes, gold=dict(zip(gold, truth[gold], strict=True))).labels == truth).mean() > 0.95
+
+
 def test_gold_of_one_class_does_not_spread_it():
     votes, truth = Design(rarest=0.1, knowing=(0.7, 0.9)).draw(0)
     result = aggregate(votes, gold=dict.fromkeys(np.flatnonzero(truth)[:40], 1))

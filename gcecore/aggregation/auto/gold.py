@@ -20,6 +20,7 @@ MOST_ENTRIES = 1 << 21  # in the regression's design
 # or wrong. The evidence weighs the three.
 DOUBTS = (0.3, 0.03), (1.0, 0.5), (1.0, 2.0)
 UNFAIR = 3.5  # standard errors
+ALIKE = 0.25  # in log doubt. Gold vouches for its annotators, so its items seem a little surer than others like them
 
 
 class Correction(NamedTuple):
@@ -47,10 +48,17 @@ def _fair_sample(crowd: Crowd, items: np.ndarray, scores: np.ndarray) -> np.ndar
     if len(items) < LEAST_ITEMS:
         return None
     everyone, chosen = (softmax(scores[x]) for x in (evenly(len(scores), MOST_ENTRIES / crowd.n_classes), items))
-    confidences = np.sort(everyone.max(1))  # compared by rank, since a few low ones would swamp a mean
-    everyone, chosen = (np.column_stack([x, confidences.searchsorted(x.max(1) - 1e-9)]) for x in (everyone, chosen))
+    doubts = np.sort(_log_doubts(everyone))  # compared by rank, since a few high ones would swamp a mean
+    everyone, chosen = (
+        np.column_stack([x, doubts.searchsorted(_log_doubts(x)[:, None] + [-ALIKE, ALIKE]).mean(1)])
+        for x in (everyone, chosen)
+    )
     error = everyone.std(0) / np.sqrt(len(items))
     return items if (abs(chosen.mean(0) - everyone.mean(0)) <= UNFAIR * error + 1e-3).all() else None
+
+
+def _log_doubts(proba: np.ndarray) -> np.ndarray:
+    return np.log((1 - proba.max(1)).clip(1e-9))
 
 
 def _error_correlation(crowd: Crowd, items: np.ndarray, truth: np.ndarray) -> float:
