@@ -91,8 +91,9 @@ IN_TORCH = Space(
 )
 
 
-def _mean_loss(space: Space, likelihoods: Any, a: Any, classes: int) -> Any:
-    return -space.xp.log(1 / classes + space.sigmoid(a) * (likelihoods - 1 / classes)).mean()
+def mean_loss(space: Space, formula: Callable[..., Any], reals: Any, *votes: Any) -> Any:
+    (z, a, *tables), guess = reals, 1 / reals[0].shape[1]
+    return -space.xp.log(guess + space.sigmoid(a) * (formula(space, z, tables, *votes) - guess)).mean()
 
 
 def likelihoods_of(space: Space, z: Any, matrices: Any, annotators: Any, labels: Any, items: Any) -> Any:
@@ -100,18 +101,16 @@ def likelihoods_of(space: Space, z: Any, matrices: Any, annotators: Any, labels:
     return (space.take(space.softmax(z), items) * space.take(columns, annotators * z.shape[1] + labels)).sum(1)
 
 
-def by_matrix(space: Space, reals: Any, *votes: Any) -> Any:
-    """Build every annotator's matrix, and gather a column for each vote."""
-    (z, a, shared, bias, diagonal), classes = reals, reals[0].shape[1]
-    logits = bias[:, None, :] + diagonal[:, :, None] * space.eye(classes, z)
-    return _mean_loss(
-        space, likelihoods_of(space, z, logits if shared is None else logits + shared, *votes), a, classes
-    )
+def by_matrix(space: Space, z: Any, tables: Any, *votes: Any) -> Any:
+    """Each vote's likelihood: build every annotator's matrix, and gather a column for each vote."""
+    shared, bias, diagonal = tables
+    logits = bias[:, None, :] + diagonal[:, :, None] * space.eye(z.shape[1], z)
+    return likelihoods_of(space, z, logits if shared is None else logits + shared, *votes)
 
 
-def factored(space: Space, reals: Any, annotators: Any, labels: Any, items: Any, by_vote: bool = False) -> Any:
+def factored(space: Space, z: Any, tables: Any, annotators: Any, labels: Any, items: Any, by_vote: bool = False) -> Any:
     """The normalisers are one matrix product: over all annotators or, `by_vote`, over the votes' own rows."""
-    (z, a, shared, bias, diagonal), (xp, softmax, _, take, _), classes = reals, space, reals[0].shape[1]
+    (shared, bias, diagonal), (xp, softmax, _, take, _), classes = tables, space, z.shape[1]
     if by_vote:
         bias, diagonal, annotators = (
             take(bias, annotators),
@@ -124,8 +123,7 @@ def factored(space: Space, reals: Any, annotators: Any, labels: Any, items: Any,
     products = take(p, items) * (inverse if by_vote else take(inverse, annotators))
     products, own = products if exps is None else products * take(exps.T, labels), annotators * classes + labels
     likelihoods = products.sum(1) * take(leaning.ravel(), own)
-    likelihoods += take(p.ravel(), items * classes + labels) * take((extra * inverse).ravel(), own)
-    return _mean_loss(space, likelihoods, a, classes)
+    return likelihoods + take(p.ravel(), items * classes + labels) * take((extra * inverse).ravel(), own)
 
 
 def _ours(module: Any, reals: Any, annotators: Any, labels: Any, offsets: Any, **options: Any) -> Any:
@@ -158,16 +156,16 @@ def ours_torch(votes: Votes, device: str = "cpu", **options: Any) -> Timed:
 
 
 def xla(formula: Callable[..., Any], votes: Votes) -> Timed:
-    return jitted(jax.value_and_grad(partial(formula, IN_JAX)), *votes[:3], votes.items)
+    return jitted(jax.value_and_grad(partial(mean_loss, IN_JAX, formula)), *votes[:3], votes.items)
 
 
 def torch_eager(formula: Callable[..., Any], votes: Votes, device: str = "cpu") -> Timed:
-    return in_torch(partial(formula, IN_TORCH), votes, votes.items, device)
+    return in_torch(partial(mean_loss, IN_TORCH, formula), votes, votes.items, device)
 
 
 def torch_compiled(formula: Callable[..., Any], votes: Votes, device: str = "cpu") -> Timed:
     torch.compiler.reset()
-    compiled = torch.compile(lambda *arguments: formula(IN_TORCH, *arguments), fullgraph=True, dynamic=False)
+    compiled = torch.compile(lambda *given: mean_loss(IN_TORCH, formula, *given), fullgraph=True, dynamic=False)
     return in_torch(compiled, votes, votes.items, device)
 
 

@@ -1,29 +1,22 @@
-"""Train a PyTorch model on a sparse crowd of 2,000 annotators."""
+"""Train a PyTorch model on a sparse crowd of 2,000 annotators. An item's label is its row in the votes."""
 
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 from gcecore import simulate
-from gcecore_bindings.torch import CrowdDataset, ReliabilityHead, collate
+from gcecore_bindings.torch import CrowdLoss
 
 torch.manual_seed(0)
-crowd = simulate.large_crowd(items=5_000, annotators=2_000)
-batches = DataLoader(CrowdDataset(crowd.features, crowd.votes), 128, shuffle=True, collate_fn=collate)
+features, truth, votes, _ = simulate.large_crowd(items=5_000, annotators=2_000)
+x = torch.from_numpy(features)
 
-trunk, classes = torch.nn.Sequential(torch.nn.Linear(32, 32), torch.nn.Tanh()), torch.nn.Linear(32, 5)
-head = ReliabilityHead(32, crowd.votes.n_annotators, sparse=True)
-optimisers = [
-    torch.optim.Adam([*trunk.parameters(), *classes.parameters()], 3e-3),
-    torch.optim.SparseAdam(head.parameters(), 1e-2),
-]
+model, criterion = torch.nn.Linear(32, votes.n_classes), CrowdLoss(votes)
+optimiser = torch.optim.AdamW(model.parameters(), 1e-2)
 
 for _ in range(5):
-    for x, annotators, labels, offsets in batches:
-        hidden = trunk(x)
-        head(classes(hidden), hidden, annotators, labels, offsets, q=0.5).backward()
-        for optimiser in optimisers:
-            optimiser.step()
-            optimiser.zero_grad()
+    for inputs, rows in DataLoader(TensorDataset(x, torch.arange(len(x))), 128, shuffle=True):
+        optimiser.zero_grad()
+        criterion(model(inputs), rows).backward()
+        optimiser.step()
 
-guesses = classes(trunk(torch.from_numpy(crowd.features))).argmax(1).numpy()
-print(f"accuracy {(guesses == crowd.truth).mean():.3f}")
+print(f"accuracy {(model(x).argmax(1).numpy() == truth).mean():.3f}")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from .aggregation.api import aggregate as aggregate
     from .aggregation.result import Aggregation as Aggregation
+    from .criterion.for_jax import CrowdLoss as CrowdLoss
     from .data.annotations import Annotations as Annotations
     from .data.features import Features as Features
     from .losses.for_jax import confusion_loss as confusion_loss
@@ -39,6 +40,7 @@ _HOMES = {
     "grade_annotators": ".quality.grades",
     "Aggregation": ".aggregation.result",
     "aggregate": ".aggregation.api",
+    "CrowdLoss": ".criterion.for_jax",
     "Features": ".data.features",
     "read_features": ".readers.features",
     "read_annotations": ".readers.votes",

@@ -10,6 +10,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 os.environ["TRITON_INTERPRET"] = "1"  # `python -m bench.gpu` checks the kernels on a GPU
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # or torch's idle threads take the other worker's core
 os.environ.setdefault("KERAS_BACKEND", "jax")
 
 ROOT = Path(__file__).parents[1]

@@ -41,24 +41,27 @@ np.savez(
 
 TORCH = """
 import sys, numpy as np, torch, torch.distributed as dist
-from gcecore_bindings.torch import ReliabilityHead
+from gcecore import simulate
+from gcecore_bindings.torch import CrowdLoss, ReliabilityHead
 rank, ranks, out = *map(int, sys.argv[1:3]), sys.argv[4]
 store = f"file://{out.rpartition('/')[0]}/store{ranks}"
 dist.init_process_group("gloo", init_method=store, rank=rank, world_size=ranks)
+votes = simulate.large_crowd(100, 20, classes=3, spammers=0).votes
 
 class Net(torch.nn.Module):
     def __init__(self):
         super().__init__()
+        self.criterion = CrowdLoss(votes.select_votes(np.arange(votes.n_votes) % 7 < votes.items / 10))
         self.layer, self.head = torch.nn.Linear(4, 3), ReliabilityHead(3, 50, sparse=True)
-    def forward(self, x, annotators, labels):
-        z = self.layer(x)
-        return self.head(z, z.tanh(), annotators, labels, group=dist.group.WORLD if ranks > 1 else None)
+    def forward(self, x, annotators, labels, rows):
+        z, group = self.layer(x), dist.group.WORLD if ranks > 1 else None
+        return self.head(z, z.tanh(), annotators, labels, group=group) + self.criterion(z, rows)
 
 torch.manual_seed(0)
 net = torch.nn.parallel.DistributedDataParallel(Net())
 optimiser = torch.optim.SGD(net.parameters(), 1.0)
 for kept in (1, 0, 2):  # votes on each item of the first shard, where the second has 5
-    batch = torch.randn(16, 4), torch.randint(50, (16, 5)), torch.randint(3, (16, 5))
+    batch = torch.randn(16, 4), torch.randint(50, (16, 5)), torch.randint(3, (16, 5)), 6 * torch.arange(16)
     batch[2][:8, kept:] = -1
     net(*(x.chunk(ranks)[rank] for x in batch)).backward()
     optimiser.step()

@@ -16,13 +16,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # From the bottom up. A part may import itself and those before it.
 LAYERS = ["gcecore_kernels"]
-LAYERS += [
-    f"gcecore.{x}"
-    for x in ["extras", "files", "data", "readers", "losses", "aggregation", "quality", "simulate", "model", "plots"]
-]
+LAYERS += [f"gcecore.{x}" for x in ("extras", "files", "data", "readers", "losses", "aggregation", "criterion")]
+LAYERS += [f"gcecore.{x}" for x in ("quality", "simulate", "model", "plots")]
 LAYERS += ["gcecore_bindings"]
 FRAMEWORKS = {
-    "jax": ("gcecore.losses", "gcecore.model"),
+    "jax": ("gcecore.losses", "gcecore.criterion.for_jax", "gcecore.model"),
     "torch": ("gcecore_bindings.torch",),
     "triton": (
         "gcecore_kernels.gpu",
@@ -106,7 +104,7 @@ RUN = "import runpy, sys; runpy.run_module(sys.argv.pop(1), run_name='__main__')
 
 
 def test_the_gpu_command_rehearses(python, tmp_path):
-    python(RUN, "bench.gpu", "--rehearse", "-o", tmp_path / "gpu.md")
+    python(RUN, "bench.gpu", "--rehearse", "-o", tmp_path / "gpu.md", TORCHDYNAMO_DISABLE="1")
     assert re.search(r"passed: .*torch\.compile.*warps", (tmp_path / "gpu.md").read_text(), re.DOTALL)
 
 

@@ -8,7 +8,8 @@ import ml_dtypes
 import numpy as np
 import torch
 
-from gcecore_bindings.torch import tgce_loss
+from gcecore_bindings.torch import CrowdLoss, tgce_loss
+from tests.criterion.oracle import crowd_of, expected_of, moved, results_of
 from tests.losses.drivers import torch_driver
 from tests.losses.oracle import assert_close, batch, expected, with_confusions, with_head
 from tests.losses.tensors import to_tensor
@@ -61,6 +62,22 @@ def check_case(case: Case, tolerance: float, device: str, repeats: int) -> None:
         assert_close(again[exact:], first[exact:], tolerance)
 
 
+def check_criterion(classes: int, in_features: int | None, items: int, device: str) -> None:
+    """`CrowdLoss` follows the logits to their device, and then never waits for it."""
+    votes, z, rows, hidden = crowd_of(items, classes, in_features)
+    criterion = moved(CrowdLoss(votes, in_features=in_features, backend="triton"))
+    answers = expected_of(votes, criterion.state_dict(), z, rows, hidden)
+    assert_close(results_of(criterion, z, rows, hidden, device=device), answers, 2e-5)
+    if device == "cuda":
+        z, rows, hidden = (to_tensor(x, device) for x in (z, rows, hidden))
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            criterion(z.requires_grad_(), rows, hidden).backward()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert criterion(z, rows + items, hidden).isnan()
+
+
 def check_graph_capture() -> None:
     """A captured step follows new inputs, and a bad label gives NaN."""
     z, a, labels, offsets = (to_tensor(x, "cuda") for x in batch(1_000, 10).values())
@@ -99,5 +116,7 @@ def steps(device: str) -> dict[str, Callable[[], None]]:
     """The interpreter is slow, has no races to expose, and captures no graph."""
     items, repeats = (3_000, 20) if device == "cuda" else (21, 1)
     found = {name: partial(check_case, *case, device, repeats) for name, *case in cases(items)}
+    for classes, width in ((2, None), (10, 7), (40, None)):
+        found[f"CrowdLoss, K={classes}"] = partial(check_criterion, classes, width, items, device)
     others = {"CUDA graph": check_graph_capture, "over 2^31 logits": check_64_bit_positions}
     return found | (others if device == "cuda" else {})

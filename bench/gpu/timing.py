@@ -15,6 +15,7 @@ from gcecore_kernels.gpu.launch import Tuning
 from gcecore_kernels.ops.crowd import CROWD
 from gcecore_kernels.ops.tgce import TGCE
 
+from .. import criterion_contenders as criterion
 from .. import crowd_contenders as crowd
 from .. import loss_contenders as by
 from ..crowd_contenders import CrowdShape
@@ -39,8 +40,15 @@ CROWD_SHAPES = [
     CrowdShape(100_000, 100, 10, 400),
     CrowdShape(10_000, 1_000, 5, 1_000),
 ]
+CRITERION_SHAPES = [
+    CrowdShape(32, 2, 5, 200),
+    CrowdShape(512, 10, 5, 200),
+    CrowdShape(500_000, 2, 5, 900),
+    CrowdShape(200_000, 10, 5, 1_000),
+    CrowdShape(30_000, 100, 5, 400),
+]
 TUNINGS = [Tuning(), Tuning(256, 1), Tuning(512, 2), Tuning(512, 4), Tuning(2_048, 4), Tuning(2_048, 8)]
-COPY = "a copy of the bytes"
+COPY, CROSS_ENTROPY, FROZEN = OTHER_RESULTS = "a copy of the bytes", "F.cross_entropy", "Triton, frozen"
 
 
 def tgce_contenders(shape: Shape, device: str) -> Contenders:
@@ -66,6 +74,15 @@ def crowd_contenders(shape: CrowdShape, device: str) -> Contenders:
     }
 
 
+def criterion_contenders(shape: CrowdShape, device: str) -> Contenders:
+    step = criterion.step_of(shape)
+    return {
+        "Triton": partial(criterion.ours_torch, step, device, backend="triton"),
+        FROZEN: partial(criterion.ours_torch, step, device, is_frozen=True, backend="triton"),
+        CROSS_ENTROPY: partial(criterion.cross_entropy, step, device),
+    } | {name: partial(peer, step, device) for name, peer in criterion.peers(shape).items()}
+
+
 def tunings(shape: Shape | CrowdShape, device: str) -> Contenders:
     op, ours = (TGCE, by.ours_torch) if isinstance(shape, Shape) else (CROWD, crowd.ours_torch)
     module, step = op.kernel("triton"), ours(shape.batch(), device, backend="triton")
@@ -86,6 +103,7 @@ class Table(NamedTuple):
 TABLES = {
     "tgce": Table(tgce_contenders, SHAPES, [Shape(40, 5, 2)]),
     "crowd": Table(crowd_contenders, CROWD_SHAPES, [CrowdShape(4, 2, 2, 90)]),
+    "criterion": Table(criterion_contenders, CRITERION_SHAPES, [CrowdShape(4, 2, 2, 9)]),
     "tuning": Table(tunings, [*SHAPES[1:], *CROWD_SHAPES[1:]], [Shape(40, 5, 2)]),
 }
 
@@ -128,11 +146,13 @@ def row(contenders: Callable[[Any, str], Contenders], shape: Any, device: str, t
             try:
                 result = (function := make())()
                 first = result if first is None else first
-                if name != COPY:
+                if name not in OTHER_RESULTS:
                     by.same_results(result, first)
                 ready[name] = function
             except Exception as error:
                 lines.append([name, "", "", f"FAILED: {error!r:.200}"])
+        for function in ready.values():  # one peer's compiling makes torch forget another's
+            function()
     finally:
         turn.all_compiled.wait()
     with turn.device:

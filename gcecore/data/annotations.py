@@ -238,6 +238,20 @@ class Annotations:
         labels = as_classes(spelt_as(classes, Coded(self.labels, self.classes).compact()), classes, abstain=())
         return replace(self, labels=labels.codes, classes=labels.values)
 
+    def with_annotators(self, annotator_ids: Iterable[Any]) -> Self:
+        """The same votes, with these annotators first and in this order, so that their codes match other votes'.
+
+        Anyone else keeps their id, and gets a later code.
+        """
+        known = tidy(annotator_ids)
+        if len(set(known.tolist())) < len(known):
+            raise ValueError("annotator_ids lists an annotator more than once")
+        codes = locate(known, self.annotator_ids)
+        others = self.annotator_ids[codes < 0]
+        codes[codes < 0] = len(known) + np.arange(len(others))
+        ids = tidy([*known.tolist(), *others.tolist()])
+        return replace(self, annotators=codes[self.annotators], annotator_ids=ids)
+
     def gold_codes(self, gold: Mapping[Any, Any] | None) -> np.ndarray | None:
         """From {item id: class} to a class code for each item, or -1. A missing class is no gold."""
         pairs = [] if gold is None else [pair for pair in gold.items() if not is_missing(pair[1])]

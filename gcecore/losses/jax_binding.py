@@ -83,8 +83,13 @@ def evaluate(op: Op, arguments: Sequence[ArrayLike | None], reduction: Reduction
     """An operation's loss, from one argument for each of its inputs."""
     plan, arrays = planned(op, arguments)
     call = make_call(op, plan, shapes_of(arrays), reduction, backend, ffi.device())
-    values.check_settings(*(x if _can_see(x) else None for x in (arrays[Q], arrays[THRESHOLD])))
-    check_visible_votes(arrays[LABELS], arrays[OFFSETS], call.classes, arrays[ANNOTATORS], call.annotators)
+    values.check_settings(
+        *(np.asarray(x) if x is not None and _can_see(x) else None for x in (arrays[Q], arrays[THRESHOLD]))
+    )
+    if (picks := op.split(arrays)[3]) is None:
+        check_visible_votes(arrays[LABELS], arrays[OFFSETS], call.classes, arrays[ANNOTATORS], call.annotators)
+    elif _can_see(picks.rows):
+        values.check_rows(np.asarray(picks.rows), len(arrays[OFFSETS]) - 1)
     return _loss(call._replace(backend=ffi.usable(call.backend, backend)), plan, [narrow(x) for x in arrays])
 
 

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from ..aggregation.handover import Norms
 from ..losses.for_jax import linear_crowd_loss, linear_tgce_loss
 from . import network
 from .batches import Batch
 from .devices import BY_COLUMN, BY_ROW, COPIED, Devices
 from .noise import Noise
 from .rows import Table, row_adam
-from .start import Norms
 from .trunks import Params
 
 # For this share of the steps, the network takes the votes at their word, and nothing is learned about annotators.

@@ -38,6 +38,8 @@ def _type_for(declared: Input, given: str, real: str, default_real: str, widest:
     is_code = declared.kind == "codes"
     if given not in _FLOATS + _INTEGERS:
         raise TypeError(f"{declared.name} must be {'integers' if is_code else 'real numbers'}, not {given}")
+    if declared.dtype:
+        return declared.dtype
     if is_code:
         return given if given in ("int32", "int64") else widest if given in ("uint32", "uint64") else "int32"
     return real if declared.kind != "logits" else given if given in _FLOATS else default_real

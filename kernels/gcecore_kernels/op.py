@@ -34,6 +34,7 @@ class Input(NamedTuple):
     axes: tuple[str, ...]  # N items, K classes, R annotators, D features, or "votes" for those of the labels
     name: str = ""  # in messages, if it is not the field's
     is_optional: bool = False
+    dtype: str = ""  # if kernels take it in this type alone
 
     @property
     def takes_gradient(self) -> bool:
@@ -69,6 +70,20 @@ class Head(NamedTuple, Generic[T, Maybe]):
     bias: Annotated[Maybe, Input("reals", ("R",))]
 
 
+class Picks(NamedTuple, Generic[T]):
+    """Picks the batch out of a whole set of items, whose votes the `Batch` then holds, in CSR and with weights.
+
+    "mean" is then over the batch's items. See `gcecore.CrowdLoss`.
+    """
+
+    rows: Annotated[T, Input("codes", ("N",))]  # each item's place in the set. A negative one is no item
+    places: Annotated[T, Input("codes", ("A",))]  # 0, 1, 2... as far as the most votes on an item of the set
+    smoothing: Annotated[T, Input("constants", ())]  # a vote's loss gains this much of the mean -log p[k]
+
+
+MOST_SURPRISE = 50.0  # -log p[k] counts no further in that mean, so that a class can be masked
+
+
 def as_column[A: Array](labels: A | None) -> A:
     """One label an item, in the padded layout."""
     if len(getattr(labels, "shape", ())) != 1:
@@ -98,7 +113,7 @@ OPS: dict[str, "Op"] = {}
 
 
 class Op(Signature):
-    """A loss over votes. Its inputs are a `Batch`, then its own tables, and then the `Head` if it has one.
+    """A loss over votes. Its inputs are a `Batch`, then its own tables, and then any `Head` and `Picks`.
 
     Args:
         formula: `(framework, votes, tables)` to each vote's loss, in plain array operations.
@@ -116,31 +131,43 @@ class Op(Signature):
         gradients: Callable[..., Sequence[np.ndarray | None]] | None = None,
         kernels: Mapping[Backend, str] | None = None,
         has_head: bool = False,
+        has_picks: bool = False,
     ) -> None:
         self.name, self.formula, self.gradients, self.kernels = name, formula, gradients, dict(kernels or {})
-        self.parts: tuple[type | None, ...] = (Batch, tables, Head if has_head else None)
+        self.has_head, self.has_picks = has_head, has_picks
+        self.parts: tuple[type | None, ...] = (Batch, tables, Head if has_head else None, Picks if has_picks else None)
         batch, *others = (inputs_of(part) if part else {} for part in self.parts)
         own = [declared for part in others for declared in part.values()]
         if any(declared.is_table for declared in own):
             batch["annotators"] = batch["annotators"]._replace(is_optional=False)
         if has_head:  # their gradient is what the head's are made from, so it keeps every digit
             batch["reliability_logits"] = Input("reals", ("votes",), "extra_logits", is_optional=True)
+        if has_picks:
+            batch["offsets"] = Input("codes", ("I + 1",), "offsets")
+            batch |= {name: batch[name]._replace(dtype="int32") for name in ("labels", "annotators")}
+            batch["weights"] = batch["weights"]._replace(is_optional=False)
         super().__init__((*batch.values(), *own))
         self._lengths = [len(part) for part in (batch, *others)]
         OPS[name] = self
 
     def with_head(self) -> "Op":
-        own = {"tables": self.parts[1], "kernels": self.kernels}
-        return Op(f"linear_{self.name}", self.formula, **own, has_head=True)  # type: ignore[arg-type]
+        return self._variant("linear", has_head=True, has_picks=self.has_picks)
 
-    def split(self, values: Iterable[T]) -> tuple[Batch[T], tuple[T, ...] | None, Head[T] | None]:
-        """One value for each input, as the batch, the tables and the head."""
+    def with_picks(self) -> "Op":
+        return self._variant("picked", has_head=self.has_head, has_picks=True)
+
+    def _variant(self, prefix: str, has_head: bool, has_picks: bool) -> "Op":
+        name, tables, kernels = f"{prefix}_{self.name}", self.parts[1], self.kernels
+        return Op(name, self.formula, tables=tables, kernels=kernels, has_head=has_head, has_picks=has_picks)
+
+    def split(self, values: Iterable[T]) -> tuple[Batch[T], tuple[T, ...] | None, Head[T] | None, Picks[T] | None]:
+        """One value for each input, as the batch, the tables, the head and the picks."""
         rest = iter(values)
-        batch, tables, head = (
+        batch, tables, head, picks = (
             part and part(*[next(rest) for _ in range(length)])
             for part, length in zip(self.parts, self._lengths, strict=True)
         )
-        return batch, tables, head  # type: ignore[return-value]
+        return batch, tables, head, picks  # type: ignore[return-value]
 
     @cache  # noqa: B019  an operation lives as long as the process
     def kernel(self, backend: Backend) -> ModuleType:

@@ -13,7 +13,7 @@ import numpy as np
 
 from .arrays import NUMPY, Array, Framework
 from .call import Call
-from .op import MEAN, NONE, Batch, Head
+from .op import MEAN, MOST_SURPRISE, NONE, Batch, Head, Picks
 
 
 class Votes(NamedTuple):
@@ -84,8 +84,25 @@ def sum_by_item(framework: Framework, values: Array, items: Array | None, size: 
     return framework.segment_sum(values, items, size) if size else values[:0]
 
 
-def _find_votes(framework: Framework, call: Call, batch: Batch[Array], head: Head[Array] | None) -> Votes:
-    xp, (z, labels, offsets, annotators, a, weights, q, threshold) = framework.xp, batch
+def _picked(framework: Framework, batch: Batch[Array], picks: Picks[Array]) -> Batch[Array]:
+    """The picked items' votes, in the padded layout. A row past the set gets labels past the classes."""
+    xp, take, offsets, rows = framework.xp, framework.take_rows, cast(Array, batch.offsets), picks.rows
+    is_past = rows >= offsets.shape[0] - 1
+    is_item = (rows >= 0) & ~is_past
+    rows = xp.where(is_item, rows, 0)
+    slots = take(offsets, rows)[:, None] + picks.places[None]
+    is_vote = is_item[:, None] & (slots < take(offsets, rows + 1)[:, None])
+    slots = xp.where(is_vote, slots, 0)
+    labels, annotators, weights = (take(x, slots) for x in (batch.labels, batch.annotators, batch.weights))
+    labels = xp.where(is_past[:, None], batch.class_logits.shape[1], xp.where(is_vote, labels, -1))
+    return batch._replace(labels=labels, offsets=None, annotators=annotators, weights=weights)
+
+
+def _find_votes(
+    framework: Framework, call: Call, batch: Batch[Array], head: Head[Array] | None, picks: Picks[Array] | None
+) -> Votes:
+    xp, batch = framework.xp, batch if picks is None else _picked(framework, batch, picks)
+    z, labels, offsets, annotators, a, weights, q, threshold = batch
     z, size, slots = framework.cast(z, q.dtype), call.items, labels.shape[0]
     log_threshold = xp.zeros_like(q) - math.log(call.classes) if threshold is None else xp.log(threshold)
     valid = (q >= 0) & (q <= 1) & (log_threshold < 0) & (log_threshold > -math.inf)
@@ -110,19 +127,24 @@ def _find_votes(framework: Framework, call: Call, batch: Batch[Array], head: Hea
     weights = counted if weights is None else xp.where(is_vote, weights, 0.0)
     factor = framework.cast(xp.where(valid, 1.0, math.nan), q.dtype)
     if call.reduction == MEAN:
-        factor = factor / xp.where(xp.any(is_vote), xp.sum(counted), 1.0)
+        count = xp.sum(counted if picks is None else framework.cast(picks.rows >= 0, q.dtype))
+        factor = factor / xp.where(count > 0, count, 1.0)
     z = xp.where(sum_by_item(framework, counted, items, size)[:, None] > 0, z, 0.0)
     return Votes(is_vote, items, labels, annotators, a, weights, log_softmax(framework, z), q, log_threshold, factor)
 
 
 def loss(framework: Framework, call: Call, arrays: Sequence[Array | None]) -> Array:
     """An operation's formula, weighted and reduced."""
-    batch, tables, head = call.op.split(cast(Sequence[Array], arrays))
-    votes = _find_votes(framework, call, batch, head)
-    losses = framework.xp.where(votes.is_vote, call.op.formula(framework, votes, tables), 0.0) * votes.weights
+    xp, (batch, tables, head, picks) = framework.xp, call.op.split(cast(Sequence[Array], arrays))
+    votes = _find_votes(framework, call, batch, head, picks)
+    losses = call.op.formula(framework, votes, tables)
+    if picks is not None:
+        surprises = xp.where(votes.log_softmax < -MOST_SURPRISE, MOST_SURPRISE, -votes.log_softmax)
+        losses = losses + picks.smoothing * xp.mean(surprises, axis=1)[:, None]
+    losses = xp.where(votes.is_vote, losses, 0.0) * votes.weights
     if call.reduction == NONE:
         return sum_by_item(framework, losses, votes.items, call.items) * votes.factor
-    return framework.xp.sum(losses) * votes.factor
+    return xp.sum(losses) * votes.factor
 
 
 def softmax_gradient(log_p: np.ndarray, upstream: np.ndarray) -> np.ndarray:
@@ -137,8 +159,8 @@ def gradients(call: Call, arrays: Sequence[np.ndarray | None]) -> list[np.ndarra
     `op.gradients(votes, tables, scale)` gives those of the sum of scale * formula, by `votes.log_softmax`,
     by the reliability logits, and then by each table.
     """
-    batch, tables, _ = call.op.split(cast(Sequence[Array], arrays))
-    votes = _find_votes(NUMPY, call, batch, None)
+    batch, tables, *_ = call.op.split(cast(Sequence[Array], arrays))
+    votes = _find_votes(NUMPY, call, batch, None, None)
     assert call.op.gradients
     d_log_p, d_reliability, *d_tables = call.op.gradients(votes, tables, votes.weights * votes.factor)
     assert d_log_p is not None

@@ -46,3 +46,9 @@ def check_votes(
             raise ValueError(
                 f"annotators{at} is {annotators[tuple(at)]}, but the codes are from 0 to R - 1 = {rows - 1}"
             )
+
+
+def check_rows(rows: np.ndarray, items: int) -> None:
+    if rows.size and rows.max() >= items:
+        at = int((rows >= items).argmax())
+        raise ValueError(f"rows[{at}] is {rows[at]}, but the votes have only {items:,} items, whose rows start at 0")

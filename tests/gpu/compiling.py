@@ -12,7 +12,7 @@ from triton.compiler import ASTSource
 from gcecore_bindings.torch.tensors import TORCH, types_of
 from gcecore_kernels.call import make_call, make_plan, shapes_of
 from gcecore_kernels.gpu.frame import rescale
-from gcecore_kernels.ops.crowd import CROWD, LINEAR_CROWD
+from gcecore_kernels.ops.crowd import CROWD, LINEAR_CROWD, PICKED_CROWD
 from gcecore_kernels.ops.tgce import LINEAR_TGCE, TGCE
 
 TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int32": "i32", "int64": "i64"}
@@ -41,6 +41,9 @@ def launch(
         arrays += [empty(classes, classes) if shared else None, empty(9, classes), empty(9, classes)]
     if width:
         arrays += [empty(items, width), empty(9, width), empty(9)]
+    if op.has_picks:
+        arrays[4], arrays[5] = None, empty(*slots)
+        arrays += [empty(items, dtype="int64"), empty(9, dtype="int32"), empty()]
     plan = make_plan(TORCH, op, types_of(op, arrays), "float32", "int64")
     upstream = {"mean": None, "sum": empty(), "none": empty(items)}[reduction]
     call = make_call(op, plan, shapes_of(arrays), reduction, "triton", "cuda")
@@ -59,6 +62,8 @@ def launch_variants(run):
         launch(run, op, classes, 1, csr=False, plain=True)
     for op, width, csr in ((LINEAR_TGCE, 5, False), (LINEAR_TGCE, 64, True), (LINEAR_CROWD, 300, True)):
         launch(run, op, 10, 5, csr=csr, width=width)
+    for classes, votes in ((2, 5), (100, 1)):
+        launch(run, PICKED_CROWD, classes, votes)
     for real in ("float32", "bfloat16"):
         run(rescale, 1, [empty(), 1_000, empty(1_000, dtype=real)], [], BLOCK=1024)
 

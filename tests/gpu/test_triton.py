@@ -28,7 +28,7 @@ def test_every_variant_compiles_with_no_spill(python, capability):
     program = "import json, sys; import tests.gpu.compiling as c; print(json.dumps(c.resources(int(sys.argv[1]))))"
     found = json.loads(python(program, capability, TRITON_INTERPRET="0"))
     assert {name.partition("(")[0] for name in found} == {
-        "survey", "tgce", "rescale", "head_logits", "hidden_gradient", "table_gradient",
+        "survey", "pick", "tgce", "rescale", "head_logits", "hidden_gradient", "table_gradient",
         "enrol", "find_factors", "crowd", "write_gradients", "expected_pulls",
     }  # fmt: skip
     assert {name: usage for name, usage in found.items() if usage["STACK"] or usage["LOCAL"]} == {}

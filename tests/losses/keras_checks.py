@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
-from gcecore_bindings.keras import TGCELoss
+from gcecore_bindings.keras import CrowdLoss, TGCELoss
 
+from ..criterion.oracle import crowd_of, expected_of
 from .oracle import assert_close, batch, expected
 
 CASE = batch(24, 4, padded=True)
@@ -88,10 +89,37 @@ def saving(folder):
     assert loaded.evaluate(Z, LABELS, verbose=0) == model.evaluate(Z, LABELS, verbose=0)
 
 
+def crowd_loss():
+    votes, z, rows, _ = crowd_of(40, 4)
+    loss = CrowdLoss(votes)
+    answer, d_class, *_ = expected_of(votes, loss._read_tables(), z, rows)
+    assert_close([value(loss, rows, z), value(loss, z, rows), value(loss, rows[:, None] * 1.0, z)], [answer] * 3)
+    assert_close([gradient(loss, rows, z)], [d_class])
+    for bad in (rows + 40, rows + 0.5):
+        with pytest.raises(Exception, match=r"only 40 items|below the number of items"):
+            loss(bad, z)
+
+
+def crowd_loss_learns_and_is_saved(folder):
+    votes, x, rows, _ = crowd_of(40, 4)
+    loss, inputs = CrowdLoss(votes, in_features=6, gold={3: 2}, class_weights={0: 2}, q=0.5), keras.Input((4,))
+    hidden, before = keras.layers.Dense(6, "tanh")(inputs), loss.accuracy()
+    model = keras.Model(inputs, loss.layer(keras.layers.Dense(4)(hidden), hidden))
+    model.compile(keras.optimizers.Adam(0.05), loss)
+    model.fit(x, rows, batch_size=len(x), epochs=3, verbose=0)
+    model.save(f"{folder}/crowd.keras")
+    loaded = keras.saving.load_model(f"{folder}/crowd.keras")
+    assert loaded.loss.accuracy() == loss.accuracy() != before
+    assert loaded.loss.layer is loaded.layers[-1]
+    assert loaded.evaluate(x, rows, len(x), verbose=0) == pytest.approx(model.evaluate(x, rows, len(x), verbose=0))
+
+
 def run(folder):
     values_and_gradients()
     probabilities()
     hard_cases()
     half_precision_targets()
+    crowd_loss()
     saving(folder)
+    crowd_loss_learns_and_is_saved(folder)  # under mixed precision
     print(keras.backend.backend())

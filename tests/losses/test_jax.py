@@ -104,6 +104,12 @@ def test_bad_values_under_jit(change, message):
     assert np.isnan(gradient).any()
 
 
+def test_a_q_that_a_jitted_function_closes_over():
+    q = jnp.array(0.5)
+    loss = jax.jit(lambda z: gcecore.tgce_loss(z, A, LABELS, q=q))(Z)
+    np.testing.assert_allclose(loss, expected(Z, A, LABELS, q=0.5)[0], rtol=1e-5)
+
+
 def test_gce_at_q_zero_is_cross_entropy():
     labels = abs(LABELS[:, 0])
     answer = optax.softmax_cross_entropy_with_integer_labels(Z, labels)

@@ -6,15 +6,11 @@ import numpy as np
 import pytest
 import torch
 import torch._dynamo.testing
-from torch.utils.data import DataLoader
 
-from gcecore import Annotations, Features
 from gcecore_bindings.torch import (
-    CrowdDataset,
     ReliabilityHead,
     RowAdam,
     TGCELoss,
-    collate,
     confusion_loss,
     crowd_loss,
     gce_loss,
@@ -190,16 +186,6 @@ def test_torchs_threads_give_the_same_bits():
     case = batch(20_000, 10)
     results = through_torch(tgce_loss, (case["z"], case["a"]), 1.0, labels=case["labels"], offsets=case["offsets"])
     np.testing.assert_equal(results, DRIVERS["numpy-numba"](**case))
-
-
-def test_batches_join_by_id_in_forked_workers():
-    votes = Annotations.from_triples(["img10", "img2", "img2"], "aab", "xyx")
-    dataset = CrowdDataset(Features(np.array([[10.0], [1.0], [2.0]]), ["img10", "img1", "img2"]), votes)
-    [one] = DataLoader(dataset, 2, collate_fn=collate, num_workers=1)
-    assert [x.tolist() for x in one] == [[[2], [10]], [0, 1, 0], [1, 0, 0], [0, 2, 3]]
-    assert one.inputs.dtype == torch.float32
-    with pytest.raises(ValueError, match="no features for the items 'img2', 'img10'"):
-        CrowdDataset(torch.zeros(2, 1), votes)
 
 
 def test_a_torch_process_loads_no_jax_keeps_its_threads_and_can_fork(python):

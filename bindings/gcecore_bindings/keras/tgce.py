@@ -1,50 +1,14 @@
-"""The TGCE loss for Keras 3: fused on its JAX and torch back ends, and the reference on TensorFlow's."""
+"""The TGCE loss for Keras."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from gcecore.extras import needing
-from gcecore_kernels import reference
-from gcecore_kernels.arrays import Array, Framework
-from gcecore_kernels.call import Call
-from gcecore_kernels.op import NONE, Op
+import keras
+from keras import ops
+
 from gcecore_kernels.ops.tgce import DEFAULT_Q, TGCE
 from gcecore_kernels.values import check_settings
 
-with needing("keras"):
-    import keras
-    from keras import ops
-
-_KERAS = Framework(
-    ops,
-    name_of=keras.backend.standardize_dtype,
-    cast=ops.cast,
-    sigmoid=ops.sigmoid,
-    arange=lambda size, _: ops.arange(size, dtype="int32"),
-    take_rows=lambda x, index: ops.take(x, index, axis=0),
-    take_along_rows=lambda x, index: ops.take_along_axis(x, index, axis=1),
-    items_of_slots=lambda offsets, slots: ops.searchsorted(offsets[1:], ops.arange(slots, dtype="int32"), side="right"),
-    segment_sum=ops.segment_sum,
-)
-_LAST_EXACT = {"float16": 2**11, "bfloat16": 2**8}  # every integer up to this has a value of its own
-
-
-def _item_losses(op: Op, arguments: Sequence[Any]) -> Array:
-    """An operation's loss for each item, from one argument for each of its inputs."""
-    if keras.backend.backend() == "jax":
-        from gcecore.losses import jax_binding
-
-        return jax_binding.evaluate(op, arguments, "none", "auto")
-    if keras.backend.backend() == "torch":
-        from .torch import binding
-
-        return binding.evaluate(op, arguments, "none", "auto")
-    # TensorFlow traces with N unknown, so the caller checks the shapes.
-    given, real = list(zip(op.inputs, arguments, strict=True)), _KERAS.name_of(arguments[0].dtype)
-    arrays = [x if x is None or declared.axes else ops.array(x, real) for declared, x in given]
-    rows = max((x.shape[0] for declared, x in given if x is not None and declared.is_table), default=0)
-    items, classes = arguments[0].shape
-    return reference.loss(_KERAS, Call(op, "reference", NONE, real, items, classes, rows, 0), arrays)
+from .binding import KERAS, LAST_EXACT, as_mean, item_losses
 
 
 @keras.saving.register_keras_serializable("gcecore")
@@ -77,10 +41,10 @@ class TGCELoss(keras.losses.Loss):
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
         """Keras rounds float targets to `floatx` before any loss sees them, and that cannot be undone."""
-        kind = _KERAS.name_of(y_true.dtype) if hasattr(y_true, "dtype") else ""
-        if kind in _LAST_EXACT and ops.shape(y_pred)[-1] - (*y_true.shape, 1)[1] > _LAST_EXACT[kind] + 1:
+        kind = KERAS.name_of(y_true.dtype) if hasattr(y_true, "dtype") else ""
+        if kind in LAST_EXACT and ops.shape(y_pred)[-1] - (*y_true.shape, 1)[1] > LAST_EXACT[kind] + 1:
             raise ValueError(
-                f"the targets arrive as {kind}, which rounds labels above {_LAST_EXACT[kind]} to other classes. "
+                f"the targets arrive as {kind}, which rounds labels above {LAST_EXACT[kind]} to other classes. "
                 "Give integer targets, with -1 for no vote"
             )
         return super().__call__(y_true, y_pred, sample_weight)
@@ -99,11 +63,8 @@ class TGCELoss(keras.losses.Loss):
         if not self.from_logits:
             a = ops.where(is_vote, a, 0.5)
             a, z = _log(a) - _log(1 - a), _log(ops.where(ops.any(is_vote, 1, keepdims=True), z, 1.0))
-        losses = _item_losses(TGCE, (z, labels, None, None, a, None, self.q, self.threshold))
-        if self.reduction in ("sum", "none", None):
-            return losses
-        votes = ops.sum(ops.cast(is_vote, self.dtype))  # Keras is about to divide by the number of items
-        return losses * (ops.cast(ops.shape(losses)[0], self.dtype) / ops.maximum(votes, 1))
+        losses = item_losses(TGCE, (z, labels, None, None, a, None, self.q, self.threshold))
+        return losses if self.reduction in ("sum", "none", None) else as_mean(losses, is_vote)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"q": self.q, "from_logits": self.from_logits, "threshold": self.threshold}

@@ -3,18 +3,16 @@
 from gcecore.extras import needing
 
 with needing("torch"):
-    from .data import CrowdBatch, CrowdDataset, collate
+    from .criterion import CrowdLoss
     from .functional import confusion_loss, crowd_loss, gce_loss, linear_crowd_loss, linear_tgce_loss, tgce_loss
     from .modules import ReliabilityHead, TGCELoss
     from .optimiser import RowAdam
 
 __all__ = [
-    "CrowdBatch",
-    "CrowdDataset",
+    "CrowdLoss",
     "ReliabilityHead",
     "RowAdam",
     "TGCELoss",
-    "collate",
     "confusion_loss",
     "crowd_loss",
     "gce_loss",

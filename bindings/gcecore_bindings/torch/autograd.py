@@ -38,7 +38,7 @@ def _launch(
     return loss, [gradients[place] for place in wanted], rows
 
 
-def _refuse_second_derivatives() -> None:
+def refuse_second_derivatives() -> None:
     if torch.is_grad_enabled():
         raise NotImplementedError(FIRST_DERIVATIVES_ONLY)
 
@@ -79,7 +79,7 @@ def _set_up(ctx: Context, inputs: tuple[Any, ...], output: list[Tensor]) -> None
 
 
 def _backward(ctx: Context, upstreams: list[Tensor]) -> tuple[object, ...]:
-    _refuse_second_derivatives()
+    refuse_second_derivatives()
     places, saved, wanted = ctx.options[0], list(ctx.saved_tensors), ctx.wanted
     needed = [place for place, is_needed in zip(places, ctx.needs_input_grad[0], strict=True) if is_needed]
     if wanted:
@@ -106,7 +106,7 @@ class _Eager(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Context, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        _refuse_second_derivatives()
+        refuse_second_derivatives()
         call, tensors, gradients, rows, ctx.gradients = ctx.call, ctx.saved_tensors, ctx.gradients, ctx.rows, None
         if gradients:
             _runner(call.backend).scale(gradients, upstream)

@@ -27,15 +27,10 @@ def _prepare(
 _remembered = remembering(_prepare)
 
 
-def evaluate(
-    op: Op,
-    arguments: Sequence[Tensor | float | None],
-    reduction: Reduction,
-    backend: Backend,
-    group: "dist.ProcessGroup | None" = None,
-    is_sparse: bool = False,
-) -> Tensor:
-    """An operation's loss, from one argument for each of its inputs."""
+def checked(
+    op: Op, arguments: Sequence[Tensor | float | None], reduction: Reduction, backend: Backend, is_sparse: bool = False
+) -> tuple[Plan, Call, Tensors]:
+    """From one argument for each of an operation's inputs to what its back end takes."""
     dtypes, is_compiling, unfit = types_of(op, arguments), torch.compiler.is_compiling(), ""
     z, tensors = cast(Tensor, arguments[0]), cast("list[Tensor | None]", list(arguments))
     q, threshold = (None if isinstance(x, Tensor) else x for x in (arguments[Q], arguments[THRESHOLD]))
@@ -59,7 +54,19 @@ def evaluate(
         raise ValueError(f"backend 'numba' needs CPU tensors, and these are on {z.device}: use 'auto'")
     if call.backend != "numba" and z.is_cpu and are_plain(tensors):  # the CPU kernels make their own checks
         check_votes(call, tensors)
+    return plan, call, tensors
 
+
+def evaluate(
+    op: Op,
+    arguments: Sequence[Tensor | float | None],
+    reduction: Reduction,
+    backend: Backend,
+    group: "dist.ProcessGroup | None" = None,
+    is_sparse: bool = False,
+) -> Tensor:
+    """An operation's loss, from one argument for each of its inputs."""
+    plan, call, tensors = checked(op, arguments, reduction, backend, is_sparse)
     is_shared = group is not None and call.reduction == MEAN
     call = call._replace(reduction=SUM) if is_shared else call
     if call.backend == "reference":

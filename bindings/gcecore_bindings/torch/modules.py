@@ -11,6 +11,7 @@ from gcecore_kernels.ops.tgce import DEFAULT_Q
 from gcecore_kernels.values import check_settings
 
 from .functional import linear_tgce_loss, tgce_loss
+from .starting import Starting
 
 
 class TGCELoss(nn.Module):
@@ -47,7 +48,7 @@ class TGCELoss(nn.Module):
         return f"q={self.q}, reduction={self.reduction!r}"
 
 
-class ReliabilityHead(nn.Embedding):
+class ReliabilityHead(Starting, nn.Embedding):
     """A row for each annotator. Calling it gives the loss, at a cost that grows with the batch's votes alone.
 
     With `sparse=True` its gradients suit `RowAdam` and `torch.optim.SparseAdam`. It is an `Embedding` because
@@ -71,10 +72,9 @@ class ReliabilityHead(nn.Embedding):
         self.bias = nn.Parameter(self.weight.new_empty(annotators))
         self.reset_parameters()
 
-    def reset_parameters(self) -> None:
+    def starting_value(self, name: str) -> float:
         """Every annotator starts alike, and mostly trusted."""
-        for name, parameter in self.named_parameters():
-            nn.init.constant_(parameter, float(name == "bias"))
+        return float(name == "bias")
 
     def forward(  # type: ignore[override]
         self,

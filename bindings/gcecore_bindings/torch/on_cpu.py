@@ -1,7 +1,7 @@
 """Running the Numba kernels on the memory of packed CPU tensors."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import torch
@@ -20,8 +20,8 @@ _OPENMP = ctypes.cast(getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", 0
 _CPU = torch.device("cpu")
 
 
-def run(kernel: Kernel, integers: Sequence[int], buffers: Sequence[Tensor | Result | None]) -> Tensors:
-    """Returns the buffers, with each `Result` made."""
+def record_of(integers: Sequence[int], buffers: Sequence[Tensor | Result | None]) -> tuple[list[int], Tensors]:
+    """A kernel's words, and the buffers with each `Result` made."""
     words, made = list(integers), list(buffers)
     for place, x in enumerate(buffers):
         if x is None:
@@ -36,9 +36,18 @@ def run(kernel: Kernel, integers: Sequence[int], buffers: Sequence[Tensor | Resu
         if size and not address:
             raise ValueError("a tensor has no memory of its own, so a kernel cannot read it: use backend='reference'")
         words += address, _FORMATS[tensor.dtype], size
+    return words, cast(Tensors, made)
+
+
+def on_torchs_threads[T](function: Callable[[T], int], record: T) -> int:
     torch.get_num_threads()  # which also applies torch's setting to this thread's team
-    kernel.check(on_openmp(_OPENMP, kernel.run, words) if _OPENMP else kernel.run(words))
-    return cast(Tensors, made)
+    return on_openmp(_OPENMP, function, record) if _OPENMP else function(record)
+
+
+def run(kernel: Kernel, integers: Sequence[int], buffers: Sequence[Tensor | Result | None]) -> Tensors:
+    words, made = record_of(integers, buffers)
+    kernel.check(on_torchs_threads(kernel.run, words))
+    return made
 
 
 def launch(

@@ -59,6 +59,10 @@ def packed(x: Tensor) -> Tensor:
     return (x.resolve_neg() if x.is_neg() else x).contiguous()
 
 
+def is_packed(x: Tensor) -> bool:
+    return x.layout == torch.strided and x.is_contiguous() and not x.is_neg()
+
+
 def make(result: Result, like: Tensor) -> Tensor:
     return (like.new_zeros if result.is_zeroed else like.new_empty)(result.shape, dtype=DTYPES[result.dtype])
 
@@ -90,6 +94,9 @@ def find_votes(tensors: Tensors) -> Tensor:
 
 def check_votes(call: Call, tensors: Tensors) -> None:
     """Name the first bad value of CPU tensors."""
+    if (picks := call.op.split(tensors)[3]) is not None:
+        values.check_rows(cast(Tensor, picks.rows).numpy(force=True), len(cast(Tensor, tensors[OFFSETS])) - 1)
+        return
     offsets, annotators = (x if x is None else x.numpy(force=True) for x in (tensors[OFFSETS], tensors[ANNOTATORS]))
     labels = cast(Tensor, tensors[LABELS]).numpy(force=True)
     values.check_votes(labels, offsets, call.classes, annotators, call.annotators)

@@ -46,10 +46,10 @@ def store_losses(
 @triton.jit
 def clear_padding(
     d_reliability: Tensor, offsets: Tensor, findings: Tensor, items: Tensor, slots: Tensor, poison: Tensor,
-    IS_CSR: constexpr,
+    LAYOUT: constexpr,
 ) -> None:  # fmt: skip
     """Write the slots that belong to no item."""
-    used = tl.where(tl.load(findings + 1) == 0, slots_in_use(offsets, items, slots, IS_CSR), 0)
+    used = tl.where(tl.load(findings + 1) == 0, slots_in_use(offsets, findings, items, slots, LAYOUT), 0)
     first = used + tl.program_id(0).to(tl.int64) * 512
     while first < slots:
         slot = first + tl.arange(0, 512)

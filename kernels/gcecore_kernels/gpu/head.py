@@ -28,10 +28,10 @@ def _load_rows(table: Tensor, row: Tensor, is_row: Tensor, first: Tensor, D: con
 def head_logits(
     labels: Tensor, offsets: Tensor, annotators: Tensor, findings: Tensor, hidden: Tensor, weight: Tensor,
     bias: Tensor, extra: Tensor, items: Tensor, width: Tensor, logits: Tensor,
-    D: constexpr, IS_CSR: constexpr, HAS_BIAS: constexpr, HAS_EXTRA: constexpr, ITEMS: constexpr, VOTES: constexpr,
+    D: constexpr, LAYOUT: constexpr, HAS_BIAS: constexpr, HAS_EXTRA: constexpr, ITEMS: constexpr, VOTES: constexpr,
     FEATURES: constexpr,
 ) -> None:  # fmt: skip
-    item, start, count = tile_of(offsets, findings, items, width, IS_CSR, ITEMS)
+    item, start, count = tile_of(offsets, findings, items, width, LAYOUT, ITEMS)
     longest, done = tl.max(count), 0
     while done < longest:
         slot, _, label = votes_from(labels, start, count, done, VOTES)
@@ -52,10 +52,10 @@ def head_logits(
 def hidden_gradient(
     labels: Tensor, offsets: Tensor, annotators: Tensor, findings: Tensor, weight: Tensor, d_logits: Tensor,
     items: Tensor, width: Tensor, d_hidden: Tensor,
-    D: constexpr, IS_CSR: constexpr, ITEMS: constexpr, VOTES: constexpr, FEATURES: constexpr,
+    D: constexpr, LAYOUT: constexpr, ITEMS: constexpr, VOTES: constexpr, FEATURES: constexpr,
 ) -> None:  # fmt: skip
     """d_hidden[n] is the sum of d_logits * weight[r] over the item's votes."""
-    item, start, count = tile_of(offsets, findings, items, width, IS_CSR, ITEMS)
+    item, start, count = tile_of(offsets, findings, items, width, LAYOUT, ITEMS)
     longest, poison = tl.max(count), tl.where(tl.load(findings + 1) == 0, 0, float("nan"))
     for first in range(0, D, FEATURES):
         total, done = tl.zeros((ITEMS, FEATURES), tl.float32), 0
@@ -72,10 +72,10 @@ def hidden_gradient(
 def table_gradient(
     labels: Tensor, offsets: Tensor, annotators: Tensor, findings: Tensor, hidden: Tensor, d_logits: Tensor,
     items: Tensor, width: Tensor, d_weight: Tensor, d_bias: Tensor,
-    D: constexpr, IS_CSR: constexpr, ITEMS: constexpr, VOTES: constexpr, FEATURES: constexpr,
+    D: constexpr, LAYOUT: constexpr, ITEMS: constexpr, VOTES: constexpr, FEATURES: constexpr,
 ) -> None:  # fmt: skip
     """Add d_logits * hidden[n] to each vote's row. The adds are atomic, so the last digits vary between runs."""
-    item, start, count = tile_of(offsets, findings, items, width, IS_CSR, ITEMS)
+    item, start, count = tile_of(offsets, findings, items, width, LAYOUT, ITEMS)
     longest, done = tl.max(count), 0
     while done < longest:
         slot, _, label = votes_from(labels, start, count, done, VOTES)

@@ -8,9 +8,9 @@ from triton import JITFunction
 
 from ..arrays import Array, Result
 from ..call import Call
-from ..op import MEAN, NONE, Batch, Head
+from ..op import MEAN, NONE, Batch, Head, Picks
 from .head import head_logits, hidden_gradient, table_gradient
-from .layout import survey
+from .layout import CSR, PADDED, PICKED, pick, survey
 
 
 class Runner(Protocol):
@@ -44,12 +44,8 @@ class Votes(NamedTuple):
     arrays: tuple[Array, ...]  # labels, offsets, annotators and findings. Any pointer serves for one that is absent
     items: int
     slots: int
-    is_csr: bool
-
-    @property
-    def width(self) -> int:
-        """Exact for the padded layout, and the mean for CSR."""
-        return -(-self.slots // max(self.items, 1))
+    layout: int
+    width: int  # of an item: exact for the padded layout, and otherwise the mean
 
 
 class Job(NamedTuple):
@@ -57,6 +53,7 @@ class Job(NamedTuple):
     call: Call
     batch: Batch[Array]  # with the head's logits, if there is one
     votes: Votes
+    smoothing: Array | None
     upstream: Array | None
     wants_gradient: bool
     tuning: Tuning
@@ -79,19 +76,37 @@ class Outputs(NamedTuple):
 
 
 def _survey(run: Runner, call: Call, batch: Batch[Array]) -> Votes:
-    slots, block = math.prod(batch.labels.shape), 2048
+    slots, block, layout = math.prod(batch.labels.shape), 2048, (PADDED if batch.offsets is None else CSR).value
     arrays = [batch.labels if x is None else x for x in (batch.labels, batch.offsets, batch.annotators)]
     [findings] = run(
         survey,
         count_programs(max(slots, call.items + 1), block),
         [*arrays, call.items, slots, call.classes, call.annotators],
         [Result((2,), "int32" if max(slots, call.items) < 2**31 else "int64", is_zeroed=True)],
-        IS_CSR=batch.offsets is not None,
+        LAYOUT=layout,
         HAS_ANNOTATORS=batch.annotators is not None,
         BLOCK=block,
         num_warps=8,
     )
-    return Votes((*arrays, findings), call.items, slots, batch.offsets is not None)
+    return Votes((*arrays, findings), call.items, slots, layout, -(-slots // max(call.items, 1)))
+
+
+def _pick(run: Runner, call: Call, batch: Batch[Array], picks: Picks[Array]) -> tuple[Batch[Array], Votes]:
+    """The host cannot count the batch's votes, so there is room for each item to have the most that any has."""
+    whole = cast("list[Array]", [batch.labels, batch.offsets, batch.annotators, batch.weights])
+    set_items, set_slots, most = whole[1].shape[0] - 1, whole[0].shape[0], picks.places.shape[0]
+    slots, width = call.items * most, -(-set_slots // max(set_items, 1))
+    codes, at_once = Result((slots,), "int32"), power_of_two(width, 16)
+    labels, spans, annotators, findings, weights = run(
+        pick,
+        count_programs(call.items, 512 // at_once),
+        [picks.rows, *whole, call.items, set_items, set_slots, most, call.classes, call.annotators],
+        [codes, Result((call.items, 2), "int64"), codes, Result((3,), "int64", True), Result((slots,), "float32")],
+        ITEMS=512 // at_once,
+        VOTES=at_once,
+    )
+    votes = Votes((labels, spans, annotators, findings), call.items, slots, PICKED.value, width)
+    return batch._replace(labels=labels, offsets=spans, annotators=annotators, weights=weights), votes
 
 
 def _run_head(
@@ -102,7 +117,7 @@ def _run_head(
     arguments: list[Array | int] = [*votes.arrays, *job.or_any(*reals), votes.items, votes.width]
     sizes = {"D": job.call.width, "ITEMS": items, "VOTES": at_once, "FEATURES": features}
     return job.start(
-        kernel, count_programs(votes.items, items), arguments, *results, IS_CSR=votes.is_csr, **sizes, **flags
+        kernel, count_programs(votes.items, items), arguments, *results, LAYOUT=votes.layout, **sizes, **flags
     )
 
 
@@ -131,7 +146,7 @@ def run_loss(
         *(Result(x.shape, x.dtype) if job.wants_gradient and x is not None else UNUSED for x in (z, a)),
         *own_results,
         K=job.call.classes,
-        IS_CSR=votes.is_csr,
+        LAYOUT=votes.layout,
         IS_MEAN=reduction == MEAN,
         BY_ITEM=reduction == NONE,
         HAS_RELIABILITY=a is not None,
@@ -157,9 +172,10 @@ def launch_loss(
 
     `passes(job, tables, which of their gradients are wanted)` gives the `Outputs` and those gradients.
     """
-    batch, tables, head = call.op.split(arrays)
-    _, wanted_tables, wanted_head = call.op.split([place in wanted for place in range(len(arrays))])
-    job = Job(run, call, batch, _survey(run, call, batch), upstream, bool(wanted), tuning)
+    batch, tables, head, picks = call.op.split(arrays)
+    _, wanted_tables, wanted_head, _ = call.op.split([place in wanted for place in range(len(arrays))])
+    batch, votes = (batch, _survey(run, call, batch)) if picks is None else _pick(run, call, batch, picks)
+    job = Job(run, call, batch, votes, picks and picks.smoothing, upstream, bool(wanted), tuning)
     if head is not None:
         extra, result = batch.reliability_logits, Result(batch.labels.shape, "float32")
         flags = {"HAS_BIAS": head.bias is not None, "HAS_EXTRA": extra is not None}

@@ -1,6 +1,6 @@
 """From a call to its chunks, and from a chunk to its tiles, for any loss.
 
-A loss's tables and head are None at compile time where it has none, so its kernel carries none of their code.
+A loss's tables, head and picks are None at compile time where it has none, so its kernel carries none of their code.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from ...op import MEAN, NONE, Batch, Head, Op
+from ...op import MEAN, NONE, Batch, Head, Op, Picks
 from ..layout import MAX_CHUNKS, Layout, count_chunks, first_item, start_of, survey, take_tile
 from ..runtime.buffers import Buffer, bytes_each, clear, commit, prefer_huge_pages, read, read_codes, scalar, tile_of
 from ..runtime.jit import Function, inline
@@ -22,6 +22,7 @@ from ..runtime.threads import threaded
 from ..runtime.vectors import copy
 from . import columns, record, rows
 from .head import head_logits, hidden_gradient, table_gradient
+from .picking import pick
 from .record import Job, read_job
 from .roster import bytes_for_voters, everyone, voters
 from .tile import TILE_SLOTS, Part, Tile, in_columns, items_per_tile, lay_out
@@ -59,16 +60,19 @@ class Plan(NamedTuple):
 
 
 @inline
-def _settings(job: Job, batch: Batch[Buffer, Buffer], votes: int, wants_gradient: bool, real: Pointer) -> Settings:
+def _settings(
+    job: Job, batch: Batch[Buffer, Buffer], smoothing: float, count: int, wants_gradient: bool, real: Pointer
+) -> Settings:
     q, threshold = scalar(batch.q), scalar(batch.threshold) if batch.threshold.size else 1 / job.classes
     if 0 < q < (1e-20 if item_size(real) == 4 else 1e-100):  # the limit is exact by now, and 1 / q may overflow
         q = 0.0
-    factor = 1 / max(votes, 1) if job.reduction == MEAN else 1.0
+    factor = 1 / max(count, 1) if job.reduction == MEAN else 1.0
     return Settings(
         q,
         threshold,
         -math.expm1(q * math.log(threshold)) / q if q else -math.log(threshold),
         threshold**q,
+        smoothing,
         factor * scalar(job.upstream) if job.upstream.size and job.reduction != NONE else factor,
         batch.reliability_logits.size > 0 or job.width > 0,
         batch.weights.size > 0,
@@ -159,11 +163,14 @@ def _call_runner(passes: Passes) -> Function:
     @inline
     def run_call(
         job: Job, batch: Batch[Buffer, Buffer], d_batch: Batch[Buffer, Buffer], tables: Tables, d_tables: Tables,
-        head: Head[Buffer, Buffer] | None, d_head: Head[Buffer, Buffer] | None, real: Pointer,
+        head: Head[Buffer, Buffer] | None, d_head: Head[Buffer, Buffer] | None, items: int, smoothing: float,
+        real: Pointer,
     ) -> int:  # fmt: skip
+        """The mean is over so many `items` or, if that is negative, over the votes."""
         layout, fault = Layout(job.items, batch.labels.size, batch.offsets), _fault()
         fault[0], votes, widest = survey(layout, batch.labels, job.classes, batch.annotators, job.annotators)
-        settings = _settings(job, batch, votes, d_batch.class_logits.size > 0, real)
+        count = votes if items < 0 else items
+        settings = _settings(job, batch, smoothing, count, d_batch.class_logits.size > 0, real)
         if not (0 <= settings.q <= 1 and 0 < settings.threshold < 1):
             return Fault.SETTINGS.value
         if fault[0]:
@@ -204,18 +211,33 @@ def _call_runner(passes: Passes) -> Function:
             loss = 0.0
             for chunk in range(chunks):
                 loss += plan.sums[chunk]
-            pointer(job.loss.address, real)[0] = loss / max(votes, 1) if job.reduction == MEAN else loss
+            pointer(job.loss.address, real)[0] = loss / max(count, 1) if job.reduction == MEAN else loss
         free(memory)
         return fault[0]
 
-    return run_call
+    @inline
+    def run_picked(
+        job: Job, batch: Batch[Buffer, Buffer], d_batch: Batch[Buffer, Buffer], tables: Tables, d_tables: Tables,
+        head: Head[Buffer, Buffer] | None, d_head: Head[Buffer, Buffer] | None, picks: Picks[Buffer] | None,
+        real: Pointer,
+    ) -> int:  # fmt: skip
+        if picks is None:
+            return run_call(job, batch, d_batch, tables, d_tables, head, d_head, -1, 0.0, real)
+        fault, picked, items = pick(batch, picks.rows, real)
+        if not fault:
+            fault = run_call(job, picked, d_batch, tables, d_tables, head, d_head, items, scalar(picks.smoothing), real)
+        free(picked.offsets.address)
+        free(picked.weights.address)
+        return fault
+
+    return run_picked
 
 
 def _record_runner(op: Op, run_call: Function) -> Function:
-    batch, d_batch, tables, d_tables, head, d_head = record.part_readers(op)
+    batch, d_batch, tables, d_tables, head, d_head, picks, _ = record.part_readers(op)
     return inline(
         lambda at, real: run_call(
-            read_job(at), batch(at), d_batch(at), tables(at), d_tables(at), head(at), d_head(at), real
+            read_job(at), batch(at), d_batch(at), tables(at), d_tables(at), head(at), d_head(at), picks(at), real
         )
     )
 

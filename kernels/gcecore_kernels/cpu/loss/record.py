@@ -54,7 +54,7 @@ def _absent(*_: object) -> None:
 
 
 def part_readers(op: Op) -> list[Function]:
-    """For the batch, the tables and the head: a function that reads it, and one that reads its gradients."""
+    """For each of an operation's parts: a function that reads it, and one that reads its gradients."""
     readers, start = [], words_in(Job)
     for part in op.parts:
         readers += [reader(part, start), reader(part, start + len(ABSENT) * len(op.inputs))] if part else [_absent] * 2

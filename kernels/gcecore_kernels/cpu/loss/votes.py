@@ -16,6 +16,7 @@ class Settings(NamedTuple):
     threshold: float
     threshold_gce: float  # (1 - C^q) / q
     threshold_power: float  # C^q
+    smoothing: float
     factor: float  # of every gradient, unless each item has its own upstream
     has_reliability: bool
     has_weights: bool

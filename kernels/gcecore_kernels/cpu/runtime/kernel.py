@@ -28,6 +28,7 @@ class Fault(IntEnum):
     SETTINGS = 4
     MEMORY = 5
     SIZE = 6
+    ROWS = 7
 
 
 MESSAGES = {
@@ -37,6 +38,7 @@ MESSAGES = {
     Fault.SETTINGS: "q must be in [0, 1], and threshold in (0, 1)",
     Fault.MEMORY: "no memory is left for the kernel's scratch space",
     Fault.SIZE: "a batch must have under 2^31 votes, and a table under 2^31 rows",
+    Fault.ROWS: "rows must be below the number of items in the votes",
 }
 
 ABSENT = (0, 0, 0)
@@ -71,7 +73,8 @@ class Kernel:
             return c_function(self._function, types.int64(types.CPointer(types.int64)))
 
     @cached_property
-    def _call(self) -> Function:
+    def run_packed(self) -> Function:
+        """As `run`, on the bytes of the words."""
         return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)(self.compiled.address)
 
     @staticmethod
@@ -81,7 +84,7 @@ class Kernel:
 
     def run(self, words: Sequence[int]) -> int:
         """Run without the GIL. The caller keeps every array alive."""
-        return self._call(_packer(len(words))(*words))
+        return self.run_packed(_packer(len(words))(*words))
 
     def __call__(self, integers: Sequence[int], *arrays: np.ndarray | None) -> int:
         """Run on C-contiguous NumPy arrays."""

@@ -41,3 +41,4 @@ CROWD = Op(
     kernels={"numba": f"{__name__}.cpu", "triton": f"{__name__}.gpu"},
 )
 LINEAR_CROWD = CROWD.with_head()
+PICKED_CROWD, PICKED_LINEAR_CROWD = CROWD.with_picks(), LINEAR_CROWD.with_picks()

@@ -15,7 +15,7 @@ def rows_in_use(framework: Framework, votes: Votes, *tables: Array) -> tuple[Arr
     """Each vote's place, and the tables with 0 where there is no vote: a row a slot, if that is fewer."""
     xp, annotators, size = framework.xp, cast(Array, votes.annotators), tables[0].shape[0]
     codes, is_used = xp.reshape(annotators, (-1,)), xp.reshape(votes.is_vote, (-1,))
-    if 0 < codes.shape[0] < size:
+    if 0 < (codes.shape[0] or 0) < size:  # TensorFlow traces with that length unknown
         tables = tuple([framework.take_rows(table, codes) for table in tables])
         annotators = xp.reshape(framework.arange(codes.shape[0], codes), annotators.shape)
     else:

@@ -83,12 +83,12 @@ def tgce(
     class_logits: Tensor, reliability_logits: Tensor, labels: Tensor, offsets: Tensor, weights: Tensor,
     upstream: Tensor, q: Tensor, threshold: Tensor, findings: Tensor, items: Tensor, slots: Tensor, width: Tensor,
     losses: Tensor, d_class: Tensor, d_reliability: Tensor, pulls: Tensor,
-    K: constexpr, IS_CSR: constexpr, IS_MEAN: constexpr, BY_ITEM: constexpr, HAS_RELIABILITY: constexpr,
+    K: constexpr, LAYOUT: constexpr, IS_MEAN: constexpr, BY_ITEM: constexpr, HAS_RELIABILITY: constexpr,
     HAS_WEIGHTS: constexpr, HAS_UPSTREAM: constexpr, HAS_THRESHOLD: constexpr, WANTS_GRADIENT: constexpr,
     ITEMS: constexpr, CLASSES: constexpr, VOTES: constexpr, PEERS: constexpr,
 ) -> None:  # fmt: skip
     q, log_threshold, factor, poison = read_settings(q, threshold, findings, K, IS_MEAN, HAS_THRESHOLD)
-    item, start, count = tile_of(offsets, findings, items, width, IS_CSR, ITEMS)
+    item, start, count = tile_of(offsets, findings, items, width, LAYOUT, ITEMS)
     is_item, row, origin = item < items, tl.arange(0, ITEMS), tl.program_id(0).to(tl.int64) * ITEMS * K
     class_logits, d_class = class_logits + origin, d_class + origin  # within a tile, 32-bit indices will do
     top, rest = softmax_terms(class_logits, row, is_item, K, CLASSES)
@@ -130,7 +130,7 @@ def tgce(
                 K, CLASSES, VOTES, PEERS,
             )  # fmt: skip
         if HAS_RELIABILITY:
-            clear_padding(d_reliability, offsets, findings, items, slots, poison, IS_CSR)
+            clear_padding(d_reliability, offsets, findings, items, slots, poison, LAYOUT)
 
 
 def _run(job: Job, _tables: None, _wanted: None) -> tuple[Outputs, tuple[()]]:

@@ -16,7 +16,7 @@ from ....cpu.runtime.jit import inline
 from ....cpu.runtime.memory import Pointer, free, pointer
 from ....cpu.runtime.simd import row_width
 from ....cpu.runtime.vectors import zero
-from .. import CROWD, LINEAR_CROWD
+from .. import CROWD, LINEAR_CROWD, PICKED_CROWD, PICKED_LINEAR_CROWD
 from .annotators import find_factors, whole_rows, write_gradients
 from .shared import Shared, prepare_shared, shared_gradient, step_for
 from .state import Columns, Factors, Logits, Tables, affordable, sums_of
@@ -95,4 +95,5 @@ def _finish(state: State, fault: Pointer) -> None:
     free(memory)
 
 
-launch = launcher(Passes(_run_tile, _costs, _begin, _start_chunk, _finish), CROWD, LINEAR_CROWD)
+_PASSES = Passes(_run_tile, _costs, _begin, _start_chunk, _finish)
+launch = launcher(_PASSES, CROWD, LINEAR_CROWD, PICKED_CROWD, PICKED_LINEAR_CROWD)

@@ -1,6 +1,5 @@
 """The passes over a tile's votes when there are many classes: one vote at a time, and `LANES` classes together."""
 
-from ....cpu.loss import columns as blocks
 from ....cpu.loss import rows
 from ....cpu.loss.tile import Part, Tile, in_columns
 from ....cpu.loss.votes import Settings, far_apart
@@ -134,12 +133,16 @@ def run_votes(
 
 
 @outline
-def class_gradient(tile: Tile, part: Part, width: int) -> None:
+def collect_pulls(tile: Tile, part: Part, width: int) -> None:
+    """Into `pulls`, unless they are there already."""
     if in_columns(part.classes):
         for i in range(0, part.items, LANES):
             to_columns(tile.own_pulls + i * width, width, padding_order(width), tile.pulls + i * part.classes)
-        blocks.class_gradient(tile, part.d_class, part.items, part.classes)
-        return
+
+
+@outline
+def class_gradient(tile: Tile, part: Part, width: int) -> None:
+    """For rows that are too long for columns."""
     for i in range(part.items):
         pull = other_pull = full(tile.exps, 0)
         for k in range(i * width, (i + 1) * width, LANES):

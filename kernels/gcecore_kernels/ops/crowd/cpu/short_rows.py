@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from ....cpu.loss import columns as blocks
 from ....cpu.loss.tile import TILE_ITEMS, Part, Tile
 from ....cpu.loss.votes import Settings, of_items
 from ....cpu.runtime.jit import inline, outline
@@ -162,8 +161,8 @@ def run_votes(
 
 
 @inline
-def class_gradient(tile: Tile, part: Part) -> None:
+def collect_pulls(tile: Tile, part: Part) -> None:
+    """Into `pulls`."""
     for k in range(part.classes):
         for i in range(0, part.items, LANES):
             store(tile.pulls + (i * part.classes + k * LANES), load(tile.own_pulls + (k * LINE + i)))
-    blocks.class_gradient(tile, part.d_class, part.items, part.classes)

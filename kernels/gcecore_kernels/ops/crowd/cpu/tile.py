@@ -1,12 +1,14 @@
 import math
 
-from ....cpu.loss.tile import Part, Tile
+from ....cpu.loss import columns as blocks
+from ....cpu.loss.tile import Part, Tile, in_columns
 from ....cpu.loss.votes import Settings
 from ....cpu.runtime.buffers import read_codes
 from ....cpu.runtime.jit import inline
 from ....cpu.runtime.simd import LANES, count, load, store
 from . import long_rows, short_rows
 from .exact import redo_vote
+from .smoothing import smooth
 from .state import Columns, Factors, Logits
 
 
@@ -33,6 +35,12 @@ def run_tile(
                         tile, part, settings, slot, places[slot], row, class_step, columns, factors, logits, chunk
                     )
     if settings.wants_gradient and is_short:
-        short_rows.class_gradient(tile, part)
+        short_rows.collect_pulls(tile, part)
+    elif settings.wants_gradient:
+        long_rows.collect_pulls(tile, part, columns.width)
+    if settings.smoothing:
+        smooth(tile, part, settings)
+    if settings.wants_gradient and in_columns(part.classes):
+        blocks.class_gradient(tile, part.d_class, part.items, part.classes)
     elif settings.wants_gradient:
         long_rows.class_gradient(tile, part, columns.width)

@@ -34,7 +34,7 @@ def _run(job: Job, tables: Confusions[Array], wanted: Confusions[bool]) -> tuple
         count_programs(votes.slots, values),
         [*votes.arrays, votes.items, votes.slots],
         *(Result((length,), "int32", is_zeroed=True) for length in (job.call.annotators, 1 + size)),
-        IS_CSR=votes.is_csr,
+        LAYOUT=votes.layout,
         BLOCK=values,
     )
 
@@ -53,12 +53,14 @@ def _run(job: Job, tables: Confusions[Array], wanted: Confusions[bool]) -> tuple
     programs = count_programs(votes.items, items)
     sums = _copies(size, 3, classes, most=programs) if any(wanted) else UNUSED
     pulls = _copies(classes, classes, most=programs) if wanted.shared else UNUSED
+    own = job.or_any(votes.arrays[2], places, *logits[:2], factors, job.smoothing)
     outputs, (_, *added) = run_loss(
         job,
         crowd,
-        [votes.arrays[2], places, *logits[:2], factors, size, sums.shape[0], pulls.shape[0]],
+        [*own, size, sums.shape[0], pulls.shape[0]],
         [Result((votes.slots, 2), "float32") if job.wants_gradient else UNUSED, sums, pulls],
         HAS_SHARED=has_shared,
+        HAS_SMOOTHING=job.smoothing is not None,
         WANTS_SUMS=any(wanted),
         WANTS_PULLS=bool(wanted.shared),
         ITEMS=items,

@@ -24,11 +24,11 @@ LOWEST = tl.constexpr(-3e38)  # a running maximum starts here, so that -inf less
 def enrol(
     labels: Tensor, offsets: Tensor, annotators: Tensor, findings: Tensor, items: Tensor, slots: Tensor,
     places: Tensor, roster: Tensor,
-    IS_CSR: constexpr, BLOCK: constexpr,
+    LAYOUT: constexpr, BLOCK: constexpr,
 ) -> None:  # fmt: skip
     """Both start at 0. `places` gets 1 + each voter's place. `roster` gets their number, and then their rows."""
     slot = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    used = tl.where(tl.load(findings + 1) == 0, slots_in_use(offsets, items, slots, IS_CSR), 0)
+    used = tl.where(tl.load(findings + 1) == 0, slots_in_use(offsets, findings, items, slots, LAYOUT), 0)
     is_vote = tl.load(labels + slot, slot < used, -1) >= 0
     row = tl.load(annotators + slot, is_vote, 0)
     may_be_new = tl.load(places + row, is_vote, 1) == 0  # most votes need no atomic operation

@@ -11,7 +11,10 @@ from triton.language import tensor as Tensor
 from ....gpu.frame import clear_padding, gradient_scales, read_settings, store_losses
 from ....gpu.layout import tile_of, votes_from
 from ....gpu.terms import log1p, log_add, log_sigmoid, logits_of, power_and_gce, sigmoids, softmax_terms
+from ....op import MOST_SURPRISE
 from .annotators import AGAINST, AWAY, LOWEST, ODDS, OFFSET, TOP, TOWARDS
+
+MASKED = tl.constexpr(MOST_SURPRISE)
 
 
 @triton.jit
@@ -78,27 +81,42 @@ def _spread_pulls(
     return on_class
 
 
+@triton.jit
+def _surprises(
+    class_logits: Tensor, row: Tensor, is_item: Tensor, top: Tensor, log_sum: Tensor, K: constexpr, CLASSES: constexpr
+) -> tuple[Tensor, ...]:
+    """For label smoothing: each item's sum of -log p[k], and how many of its classes are not masked."""
+    total, unmasked = tl.zeros_like(top), tl.zeros_like(top)
+    for first in range(0, K, CLASSES):
+        z, _index, inside = logits_of(class_logits, row, is_item, first, K, CLASSES)
+        surprise = log_sum[:, None] - (z - top[:, None])
+        total += tl.sum(tl.where(inside, tl.where(surprise > MASKED, MASKED, surprise), 0), 1)
+        unmasked += tl.sum((inside & (surprise <= MASKED)).to(tl.float32), 1)
+    return total, unmasked
+
+
 @triton.jit(do_not_specialize=["size", "sum_copies", "pull_copies", "items", "slots", "width"])
 def crowd(
     class_logits: Tensor, reliability_logits: Tensor, labels: Tensor, offsets: Tensor, weights: Tensor,
     upstream: Tensor, q: Tensor, threshold: Tensor, findings: Tensor,
-    annotators: Tensor, places: Tensor, shared: Tensor, bias: Tensor, factors: Tensor,
+    annotators: Tensor, places: Tensor, shared: Tensor, bias: Tensor, factors: Tensor, smoothing: Tensor,
     size: Tensor, sum_copies: Tensor, pull_copies: Tensor, items: Tensor, slots: Tensor, width: Tensor,
     losses: Tensor, d_class: Tensor, d_reliability: Tensor, kept: Tensor, sums: Tensor, pulls: Tensor,
-    K: constexpr, IS_CSR: constexpr, IS_MEAN: constexpr, BY_ITEM: constexpr, HAS_RELIABILITY: constexpr,
+    K: constexpr, LAYOUT: constexpr, IS_MEAN: constexpr, BY_ITEM: constexpr, HAS_RELIABILITY: constexpr,
     HAS_WEIGHTS: constexpr, HAS_UPSTREAM: constexpr, HAS_THRESHOLD: constexpr, WANTS_GRADIENT: constexpr,
-    HAS_SHARED: constexpr, WANTS_SUMS: constexpr, WANTS_PULLS: constexpr,
+    HAS_SHARED: constexpr, HAS_SMOOTHING: constexpr, WANTS_SUMS: constexpr, WANTS_PULLS: constexpr,
     ITEMS: constexpr, CLASSES: constexpr, VOTES: constexpr,
 ) -> None:  # fmt: skip
     """A slot's pull on class k is kept[slot, 1] * exp(its log joint - kept[slot, 0]). `pulls` sums those by k and y."""
     q, log_threshold, factor, poison = read_settings(q, threshold, findings, K, IS_MEAN, HAS_THRESHOLD)
-    item, start, count = tile_of(offsets, findings, items, width, IS_CSR, ITEMS)
+    item, start, count = tile_of(offsets, findings, items, width, LAYOUT, ITEMS)
     program, is_item, row = tl.program_id(0).to(tl.int64), item < items, tl.arange(0, ITEMS)
     class_logits, d_class = class_logits + program * ITEMS * K, d_class + program * ITEMS * K
     top, rest = softmax_terms(class_logits, row, is_item, K, CLASSES)
     scale = gradient_scales(upstream, item, is_item, factor + poison, BY_ITEM, HAS_UPSTREAM)
 
     loss, item_pull, longest, done = tl.zeros_like(rest), tl.zeros_like(rest), tl.max(count), 0
+    log_sum, item_weight = log1p(rest), tl.zeros_like(rest)
     while done < longest:
         slot, is_slot, label = votes_from(labels, start, count, done, VOTES)
         is_vote = label >= 0
@@ -114,9 +132,11 @@ def crowd(
         a = tl.full(label.shape, float("inf"), tl.float32)
         if HAS_RELIABILITY:
             a = tl.load(reliability_logits + slot, is_vote, 0).to(tl.float32)
-        losses_here, slopes, pull = _vote_terms(best + tl.log(total) - log1p(rest)[:, None], a, q, log_threshold)
+        losses_here, slopes, pull = _vote_terms(best + tl.log(total) - log_sum[:, None], a, q, log_threshold)
         weight = tl.load(weights + slot, is_vote, 0).to(tl.float32) if HAS_WEIGHTS else 1.0
         loss += tl.sum(tl.where(is_vote, losses_here * weight, 0), 1)
+        if HAS_SMOOTHING:
+            item_weight += tl.sum(weight, 1)
         if WANTS_GRADIENT:
             pull = tl.where(is_vote, pull * weight * scale[:, None], 0)
             item_pull += tl.sum(pull, 1)
@@ -125,6 +145,12 @@ def crowd(
             if HAS_RELIABILITY:
                 tl.store(d_reliability + slot, tl.where(is_vote, slopes * weight * scale[:, None], 0), is_slot)
         done += VOTES
+    if HAS_SMOOTHING:
+        share = item_weight * (tl.load(smoothing) / K)
+        surprises, unmasked = _surprises(class_logits, row, is_item, top, log_sum, K, CLASSES)
+        loss += tl.where(share == 0, 0, share * surprises)
+        even_pull = share * scale
+        item_pull += even_pull * unmasked
     store_losses(losses, loss, item, is_item, factor + poison, BY_ITEM)
 
     if WANTS_GRADIENT:
@@ -139,6 +165,8 @@ def crowd(
                 shifted, labels, annotators, places, shared, bias, factors, kept, sums, pulls, start, count, first,
                 K, HAS_SHARED, WANTS_SUMS, WANTS_PULLS, CLASSES, VOTES,
             )  # fmt: skip
+            if HAS_SMOOTHING:
+                gradient -= tl.where(log_sum[:, None] - shifted <= MASKED, even_pull[:, None], 0)
             # A row sums to 0, which gives a top that no other class ties with its digits.
             is_sure = (shifted == 0) & (rest < 1)[:, None]
             d_top -= tl.sum(tl.where(is_sure, 0, gradient), 1)
@@ -146,4 +174,4 @@ def crowd(
             tl.store(d_class + index, gradient + poison, inside & ~is_sure)
         tl.store(d_class + sure, d_top + poison, is_item & (sure >= 0))
         if HAS_RELIABILITY:
-            clear_padding(d_reliability, offsets, findings, items, slots, poison, IS_CSR)
+            clear_padding(d_reliability, offsets, findings, items, slots, poison, LAYOUT)
