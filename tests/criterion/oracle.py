@@ -30,7 +30,7 @@ def moved(criterion):
     return criterion
 
 
-def expected_of(votes, tables, z, rows, hidden=None, reduction="mean", upstream=1.0, q=0.3, label_smoothing=0.03):
+def expected_of(votes, tables, z, rows, hidden=None, reduction="mean", upstream=1.0, q=0.3, label_smoothing=0.05):
     """The loss, and its gradients by z, by any hidden, and by the tables."""
     given = {name: np.asarray(x) for name, x in tables.items()} | {"z": z, "hidden": hidden}
     reals = {name: torch.tensor(x.astype(float), requires_grad=True) for name, x in given.items() if x is not None}
