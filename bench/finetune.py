@@ -54,7 +54,9 @@ def fine_tune(name: str, loss: str, epochs: int, rate: float, seed: int) -> tupl
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.finetune", description="Fine-tune MiniLM on a crowd's votes.")
+    parser = argparse.ArgumentParser(
+        prog="python -m bench.finetune", description="Fine-tune MiniLM on a crowd's votes."
+    )
     parser.add_argument("set", nargs="?", default="enisear", choices=["enisear", "sentiment_polarity"])
     parser.add_argument("--epochs", type=int, default=5)
     parser.add_argument("--rate", type=float, default=1e-4)
@@ -62,9 +64,13 @@ def main() -> None:
     arguments, rows = parser.parse_args(), []
     transformers.logging.set_verbosity_error()
     for loss in ("majority", "aggregate", "CrowdLoss"):
-        runs = [fine_tune(arguments.set, loss, arguments.epochs, arguments.rate, seed) for seed in range(arguments.seeds)]
+        runs = [
+            fine_tune(arguments.set, loss, arguments.epochs, arguments.rate, seed) for seed in range(arguments.seeds)
+        ]
         accuracy, nll, seconds = np.mean(runs, axis=0)
-        rows.append([loss, f"{accuracy:.1f}", ", ".join(f"{run[0]:.1f}" for run in runs), f"{nll:.2f}", f"{seconds:.0f}"])
+        rows.append(
+            [loss, f"{accuracy:.1f}", ", ".join(f"{run[0]:.1f}" for run in runs), f"{nll:.2f}", f"{seconds:.0f}"]
+        )
     print_table([arguments.set, "accuracy", "by seed", "NLL", "seconds"], rows)
 
 

@@ -287,15 +287,25 @@ def test_gold_of_one_class_does_not_spread_it():
     assert result.class_priors[1] == pytest.approx(truth.mean(), abs=0.02)
 
 
+def test_a_large_fit_goes_on_while_a_class_is_growing(monkeypatch):
+    crowd = simulate.large_crowd(10_000, 10_000, 10, biased=0.5, seed=2)
+    whole = aggregate(crowd.votes)
+    monkeypatch.setattr(fitting, "LARGE_VOTES", 1)
+    np.testing.assert_array_equal(aggregate(crowd.votes).proba, whole.proba)
+    assert aggregate(Design(classes=5).draw(0)[0], tol=0).iterations == fitting.LARGE_ITERATIONS
+
+
 def test_gold_does_no_harm_where_the_model_is_right():
     votes, truth = Design(classes=5, spammers=0.3).draw(0)
     gold = {item: truth[item] for item in some_gold(truth, 30, 0)[0]}
     assert gain(votes, truth, gold=gold) > gain(votes, truth) - 0.3
 
 
-@pytest.mark.parametrize("spammers", [0.7, 0.8])
-def test_spammers_who_favour_one_answer_do_not_make_it_the_only_class(spammers):
-    crowd = simulate.large_crowd(10_000, 10_000, 10, features=2, spammers=spammers, biased=0.5)
-    labels, shares = aggregate(crowd.votes).labels, aggregate(crowd.votes, "majority").proba
-    np.testing.assert_array_equal(shares[np.arange(10_000), labels], shares.max(1))
-    assert (labels == 0).mean() < 0.85
+@pytest.mark.parametrize(
+    ("classes", "votes_an_item", "spammers"), [(5, 10, 0.6), (5, 10, 0.7), (5, 10, 0.8), (3, 5, 0.6)]
+)
+def test_the_favourite_answer_of_spammers_is_not_taken_for_a_class(classes, votes_an_item, spammers):
+    crowd = simulate.large_crowd(
+        10_000, 10_000, votes_an_item, classes=classes, features=2, spammers=spammers, biased=0.5
+    )
+    assert gain(crowd.votes, crowd.truth) > 2

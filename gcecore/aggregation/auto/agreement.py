@@ -4,12 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gcecore_kernels.cpu.em.records import Norms
-
 from ..crowd import Crowd
 from ..em import class_prior
-
-LEAST_EXPLAINED = 0.25  # of the covariance. Sound fits of real crowds explain 0.85 to 1.15 of it
 
 
 class Agreement(NamedTuple):
@@ -22,16 +18,6 @@ class Agreement(NamedTuple):
         """1 if the votes clearly agree more than chance would, -1 if clearly less, and otherwise 0."""
         errors = self.covariance * np.sqrt(self.pairs / 2) / max(1 - self.usual @ self.usual, 1e-9)
         return int(np.sign(errors)) if abs(errors) > 2 else 0
-
-    def is_lost_by(self, norms: Norms, prior: np.ndarray) -> bool:
-        """Whether a fit has put nearly all items in one class, and so cannot account for the agreement.
-
-        Where many annotators always give one answer, EM can take them for experts on the only class that there is.
-        """
-        if prior.max() < 0.8 or len(norms.mistakes) == 1:
-            return False
-        chances = norms.mistakes.T * norms.errors[:, None] + np.diag(1 - norms.errors)
-        return prior @ ((chances - prior @ chances) ** 2).sum(1) < LEAST_EXPLAINED * self.covariance
 
 
 def agreement_of(crowd: Crowd, counts: np.ndarray) -> Agreement:

@@ -21,7 +21,8 @@ from gcecore_kernels.cpu.em.records import (
 from gcecore_kernels.cpu.em.tally import tally
 
 from ..crowd import Crowd
-from ..em import Fit, Method, Parameters, class_prior, column_sums
+from ..em import Fit, Method, Parameters, class_prior, column_sums, hardened
+from ..methods.mace import Mace
 from . import assignment, calibration, copies, gold, spread
 from .agreement import agreement_of
 from .common import busiest, evenly, softmax
@@ -31,6 +32,9 @@ from .norms import MOST_CLASSES, Strengths, no_counts, norms_of
 # The crowd's matrix and the class priors start from the majority's labels, and are held to them as if by so many
 # items. Otherwise, on a small or noisy crowd, EM can give a class another meaning than its annotators do.
 MAJORITY_ITEMS = 1_000
+# EM can take the guessers' favourite answer for a class. They then look right, so it grows with each iteration. If a
+# class has gained this share of all items, a short second fit starts from MACE, which has guessers and no class priors.
+DRIFT, SECOND_ITERATIONS = 0.2, 4
 LEANING_STRENGTH = 1.0  # votes, for each answer of each annotator
 HISTORY_STRENGTH = 10.0  # the most on skill, given a history: whoever keeps one takes annotators to differ
 
@@ -89,22 +93,32 @@ class Auto(Method):
             proba = np.array(classifier, order="C")
             tilts = proba / class_prior(proba)
 
-        setting, parameters = _begin(pooled, ballots, proba, tilts, least_votes=2 if classifier is None else 1)
-        self.expect(crowd, parameters, proba)  # one round with every annotator alike
-        parameters = self.maximise(crowd, proba, setting, parameters)
         has_witness = classifier is not None or crowd.history.any() or crowd.n_gold >= gold.LEAST_ITEMS
-        sign = max(agreement.sign, 0) if has_witness else agreement.sign
-        if sign >= 0:  # otherwise someone is wrong on purpose, or by kind of item, and votes cannot tell who
-            setting = setting._replace(strengths=_strengths(pooled, parameters.annotators, proba, counts))
+        sign, first_prior = max(agreement.sign, 0) if has_witness else agreement.sign, class_prior(proba)
         del said, counts
-        if max_iter is None and crowd.n_votes >= LARGE_VOTES:
-            max_iter = LARGE_ITERATIONS
-        fit = self.run(crowd, proba, setting, max_iter, tol, parameters)
-        if sign > 0 and classifier is None and agreement.is_lost_by(*fit.parameters.shared[:2]):
-            sign, proba = -1, crowd.majority()  # the votes are no guide to who is right, here either
-            setting, parameters = _begin(pooled, ballots, proba, tilts, least_votes=2)
-            fit = self.run(crowd, proba, setting, 1, tol, parameters)
 
+        def fit_from(proba: np.ndarray, max_iter: int | None) -> Fit:
+            setting, parameters = _begin(pooled, ballots, proba, tilts, least_votes=2 if classifier is None else 1)
+            self.expect(crowd, parameters, proba)  # one round with every annotator alike
+            parameters = self.maximise(crowd, proba, setting, parameters)
+            if sign >= 0:  # otherwise someone is wrong on purpose, or by kind of item, and votes cannot tell who
+                setting = setting._replace(strengths=_strengths(pooled, parameters.annotators, proba, pooled.counts()))
+            return self.run(crowd, proba, setting, max_iter, tol, parameters)
+
+        def drift(fit: Fit) -> float:
+            return (fit.parameters.shared.prior - first_prior).max() if classifier is None else 0
+
+        is_cut_short = max_iter is None and crowd.n_votes >= LARGE_VOTES
+        fit = fit_from(proba, LARGE_ITERATIONS if is_cut_short else max_iter)
+        if is_cut_short and DRIFT * LARGE_ITERATIONS / self.max_iter < drift(fit) <= DRIFT:  # see where it ends
+            setting = fit.parameters.shared.setting
+            fit = self.run(crowd, proba, setting, self.max_iter - LARGE_ITERATIONS, tol, fit.parameters)
+            fit = fit._replace(iterations=LARGE_ITERATIONS + fit.iterations)
+        if drift(fit) > DRIFT:
+            labels = hardened(Mace().fit(pooled, self.max_iter).proba)
+            fit = fit_from(labels, min(max_iter or self.max_iter, SECOND_ITERATIONS))
+
+        proba, setting = fit.states, fit.parameters.shared.setting
         records, (norms, prior, *_), _ = self.maximise(crowd, proba, setting, fit.parameters)
         model = Model(records, rows, weights, norms, prior, proba, tilts, _skills(records, norms), sign)
         model = replace(model, correlations=self._correlations(crowd, model))

@@ -44,7 +44,7 @@ class Model:
     own: np.ndarray | None  # the posteriors that the records were made of, while the items are the fitted ones
     tilts: np.ndarray | None  # and what multiplies those items' priors
     correlations: np.ndarray  # by row: between that annotator's errors and others'
-    agreement: int  # as `Agreement.sign`, or -1 where EM lost it
+    agreement: int  # as `Agreement.sign`
     correction: Correction | None = None
 
     def for_annotators(self, places: np.ndarray) -> Self:
