@@ -26,13 +26,15 @@ LARGE = [
 
 
 def small_row(shape: CrowdShape) -> Row:
-    ours = {"CrowdLoss": by.ours_torch, "frozen": partial(by.ours_torch, is_frozen=True)}
-    return Row("criterion batches", str(shape), partial(by.step_of, shape), ours, {"cross-entropy": by.cross_entropy})
+    ours = {"torch": by.ours_torch, "frozen": partial(by.ours_torch, is_frozen=True), "JAX": by.ours_jax}
+    peers = {"F.cross_entropy": by.cross_entropy, "optax": by.optax_cross_entropy}
+    rivals = {name: ("optax" if name == "JAX" else "F.cross_entropy",) for name in ours}
+    return Row("criterion batches", str(shape), partial(by.step_of, shape), ours, peers, rivals=rivals)
 
 
 def large_row(shape: CrowdShape) -> Row:
-    ours = {"torch": by.ours_torch, "JAX": by.ours_jax}
-    return Row("criterion", str(shape), partial(by.step_of, shape), ours, by.peers(shape), agree=same_results)
+    ours, agree = {"torch": by.ours_torch, "JAX": by.ours_jax}, partial(same_results, tolerance=by.TOLERANCE)
+    return Row("criterion", str(shape), partial(by.step_of, shape), ours, by.peers(shape), agree=agree)
 
 
 ROWS = [*map(small_row, SMALL), *map(large_row, LARGE)]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import optax
 import torch
 from torch.nn import functional as F
 
@@ -18,6 +19,8 @@ from gcecore_bindings.torch import CrowdLoss
 
 from .crowd_contenders import IN_TORCH, CrowdShape
 from .loss_contenders import Timed, as_tensor, jitted
+
+TOLERANCE = 1e-2  # by chance, a few annotators look a little like copy-cats, and their votes weigh just under 1
 
 
 class Step(NamedTuple):
@@ -68,6 +71,13 @@ def ours_jax(step: Step) -> Timed:
 
 def cross_entropy(step: Step, device: str = "cpu") -> Timed:
     return _in_torch(F.cross_entropy, step, step.rows % step.votes.n_classes, [], device)
+
+
+def optax_cross_entropy(step: Step) -> Timed:
+    def loss(z: Any, labels: Any) -> Any:
+        return optax.softmax_cross_entropy_with_integer_labels(z, labels).mean()
+
+    return jitted(jax.value_and_grad(loss), step.class_logits, step.rows % step.votes.n_classes)
 
 
 def _peer(formula: Callable[..., Any], is_compiled: bool, step: Step, device: str = "cpu") -> Timed:

@@ -143,8 +143,8 @@ def copy(batch: Batch) -> Timed:
     return move
 
 
-def same_results(result: Any, expected: Any) -> None:
+def same_results(result: Any, expected: Any, tolerance: float = 2e-3) -> None:
     for got, wanted in zip(jax.tree.leaves(result), jax.tree.leaves(expected), strict=True):
-        tolerance = 1e-2 if got.dtype.itemsize == 2 else 2e-3
+        allowed = 1e-2 if got.dtype.itemsize == 2 else tolerance
         got, wanted = (np.asarray(x.double().cpu() if torch.is_tensor(x) else x, float) for x in (got, wanted))
-        assert abs(got - wanted).max() <= tolerance * abs(wanted).max()
+        assert abs(got - wanted).max() <= allowed * abs(wanted).max()

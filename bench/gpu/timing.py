@@ -147,7 +147,7 @@ def row(contenders: Callable[[Any, str], Contenders], shape: Any, device: str, t
                 result = (function := make())()
                 first = result if first is None else first
                 if name not in OTHER_RESULTS:
-                    by.same_results(result, first)
+                    by.same_results(result, first, criterion.TOLERANCE)
                 ready[name] = function
             except Exception as error:
                 lines.append([name, "", "", f"FAILED: {error!r:.200}"])

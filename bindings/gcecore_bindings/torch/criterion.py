@@ -17,7 +17,7 @@ from gcecore_kernels.values import check_rows
 
 from .binding import evaluate
 from .starting import Starting
-from .tensors import are_plain, is_packed
+from .tensors import is_eager, is_packed
 
 MOST_REPLAYS = 256  # kinds of batch
 _HOST = torch.device("cpu"), False
@@ -64,19 +64,22 @@ class CrowdLoss(Core, Starting):
     def _loss(self, logits: Any, rows: Any, hidden: Tensor | None, reduction: Reduction) -> Tensor:
         """A training step on the CPU is checked once for each kind of batch, and from then on replayed."""
         logits = logits if type(logits) is Tensor or not isinstance(logits, Mapping) else logits["logits"]
-        own: list[Any] = [*self._parameters.values(), *self._buffers.values()]
-        if hidden is not None or not _is_step_on_cpu(logits, rows, own):
+        if hidden is not None or not _is_step_on_cpu(logits, rows):
             return evaluate(*self._prepared(logits, rows, hidden), reduction, self._backend)
-        kind: tuple[Hashable, ...] = reduction, logits.shape, logits.dtype, rows.shape, rows.dtype
-        kind += (*[x.data_ptr() for x in own], *[x.requires_grad for x in own])
-        if replay := self._replays.get(kind):
-            return replay(rows, logits, *[x for x in own if x.requires_grad])
+        kind, reals = [reduction, logits.shape, logits.dtype, rows.shape, rows.dtype], [logits]
+        for tensors in (self._parameters, self._buffers):
+            for x in tensors.values():
+                kind.append(x.data_ptr())
+                if x.requires_grad:
+                    kind.append(True)
+                    reals.append(x)
+        if replay := self._replays.get(key := tuple(kind)):
+            return replay(rows, *reals)
         op, arguments = self._prepared(logits, rows, None)
-        is_new = kind not in self._replays and len(self._replays) < MOST_REPLAYS
-        if is_new and not any(x.requires_grad for x in self.buffers()):  # which would come out of the inputs' order
+        if key not in self._replays and len(self._replays) < MOST_REPLAYS:
             from .replay import Replay
 
-            self._replays[kind] = Replay.of(op, arguments, reduction, self._backend)
+            self._replays[key] = Replay.of(op, arguments, reduction, self._backend, reals)
         return evaluate(op, arguments, reduction, self._backend)
 
     def _prepared(self, logits: Any, rows: Any, hidden: Any) -> tuple[Op, list[Any]]:
@@ -142,8 +145,8 @@ class CrowdLoss(Core, Starting):
             )
 
 
-def _is_step_on_cpu(logits: Any, rows: Any, own: list[Tensor]) -> bool:
-    if logits is None or rows is None or not are_plain((logits, rows, *own)):
+def _is_step_on_cpu(logits: Any, rows: Any) -> bool:
+    if not (is_eager() and type(logits) is Tensor and type(rows) is Tensor):
         return False
     is_training = logits.requires_grad and torch.is_grad_enabled()
     return is_training and logits.is_cpu and rows.is_cpu and is_packed(logits) and is_packed(rows)

@@ -18,7 +18,7 @@ from gcecore_kernels.op import Backend, Op, Reduction
 from .autograd import Context, refuse_second_derivatives
 from .binding import checked
 from .on_cpu import on_torchs_threads, record_of, scale
-from .tensors import Tensors, check_votes, is_packed
+from .tensors import Tensors, are_plain, check_votes, is_packed
 
 
 class Replay:
@@ -33,13 +33,16 @@ class Replay:
         call.op.kernel("numba").launch(self._record, call, tensors, wanted, None)
 
     @staticmethod
-    def of(op: Op, arguments: Sequence[Any], reduction: Reduction, backend: Backend) -> "Replay | None":
-        """None if the call is more than one run of a kernel, on the very tensors that were given."""
+    def of(
+        op: Op, arguments: Sequence[Any], reduction: Reduction, backend: Backend, reals: Sequence[Tensor]
+    ) -> "Replay | None":
+        """None unless the call is one run of a kernel on the very tensors given, and `reals` are those it wants."""
         plan, call, tensors = checked(op, arguments, reduction, backend)
-        are_packed = all(x is None or is_packed(x) for x in tensors)
-        if call.backend != "numba" or plan.casts or gradient_waits(call, plan) or not are_packed:
+        wanted = [place for place in plan.differentiable if arguments[place].requires_grad]
+        is_direct = are_plain(tensors) and all(x is None or is_packed(x) for x in tensors) and not plan.casts
+        if call.backend != "numba" or not is_direct or gradient_waits(call, plan):
             return None
-        return Replay(call, tensors, [place for place in plan.differentiable if arguments[place].requires_grad])
+        return Replay(call, tensors, wanted) if [id(tensors[x]) for x in wanted] == list(map(id, reals)) else None
 
     def _record(self, kernel: Kernel, integers: Sequence[int], buffers: Sequence[Tensor | Result | None]) -> Tensors:
         words, made = record_of(integers, buffers)

@@ -69,9 +69,12 @@ def make(result: Result, like: Tensor) -> Tensor:
 
 def are_plain(tensors: Tensors) -> bool:
     """Whether these are tensors with memory of their own, and nothing is recording the operations on them."""
+    return is_eager() and _PLAIN_TYPES.issuperset(map(type, tensors))
+
+
+def is_eager() -> bool:
     return not (
         torch.compiler.is_compiling()
-        or not _PLAIN_TYPES.issuperset(map(type, tensors))
         or torch.jit.is_tracing()
         or torch._C._len_torch_dispatch_stack()
         or is_transformed()
