@@ -82,6 +82,9 @@ def test_docs(page, tmp_path, monkeypatch):
         "class_logits": logits,
         "reliability_logits": logits,
         "labels": logits.long(),
+        "model": torch.nn.Linear(3, 3),
+        "x": logits,
+        "rows": torch.arange(4),
     }  # the README's reader has these
     assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http|#)([^)#]+)", text))
     for sample in (ROOT / "examples").glob("*.csv"):

@@ -18,10 +18,11 @@ from ..aggregation.api import aggregate
 from ..data.annotations import Annotations
 from ..data.ids import locate, objects, some
 from . import tables
-from .held import Held, class_weights_of, hold
+from .held import Held, Options, class_weights_of, hold
 from .tables import HEAD, Tables
 
 DEFAULT_Q, DEFAULT_SMOOTHING = 0.3, 0.05  # docs/crowd-loss.md says how they were chosen
+NO_ITEM = -100
 MOST_LEARNED = 1 << 18  # annotators x classes. Past this, a dense gradient would cost more than the rest of a step
 
 
@@ -69,13 +70,19 @@ class Core:
         self.classes, self.annotator_ids, self.item_ids = votes.classes, votes.annotator_ids, votes.item_ids
         self.in_features, self.reduction, self._backend = in_features, reduction, backend
         agreement = handover.agreement_in(result)
-        self._is_mirrored = handover.is_mirrored(votes, result, agreement)
-        self._class_weights = class_weights_of(class_weights, votes.classes)
-        self._options = self._is_mirrored, self._class_weights, (label_smoothing, q)
-        self._start = tables.start_of(result, agreement <= 0 and not self._is_mirrored, in_features)
+        is_mirrored = handover.is_mirrored(votes, result, agreement)
+        self._options = Options(is_mirrored, class_weights_of(class_weights, votes.classes), label_smoothing, q)
+        self._start = tables.start_of(result, agreement <= 0 and not is_mirrored, in_features)
         is_fixed = self._start["bias"].size > MOST_LEARNED or handover.is_sorted(result, agreement)
         self._learned = ("bias", "diagonal") * (not is_fixed) + HEAD * (in_features is not None)
-        self._take(hold(votes, gold, result, result, *self._options))
+        self._take(hold(votes, gold, result, result, self._options))
+
+    def rows_of(self, item_ids: Any) -> np.ndarray:
+        """The rows of these items. One that has no place in the votes gets -100, which trainers know to ignore."""
+        rows = locate(self.item_ids, item_ids).astype(np.int64)
+        if len(rows) and rows.max() < 0:
+            raise ValueError(f"none of the items {some(item_ids)} is among the votes' {some(self.item_ids)}")
+        return np.where(rows < 0, NO_ITEM, rows)
 
     def for_votes(self, votes: Annotations, gold: Mapping[Any, Any] | None = None) -> Self:
         """The loss on other votes, such as a validation set's, with these very tables.
@@ -86,7 +93,7 @@ class Core:
             raise TypeError(f"votes must be Annotations, not {type(votes).__name__}")
         other, votes = copy.copy(self), votes.with_classes(self.classes).with_annotators(self.annotator_ids)
         other.item_ids = votes.item_ids
-        other._take(hold(votes, gold, self._result, self._result.predict(votes), *self._options))
+        other._take(hold(votes, gold, self._result, self._result.predict(votes), self._options))
         return other
 
     def accuracy(self) -> dict[Any, float]:

@@ -8,6 +8,7 @@ import numpy as np
 from gcecore_kernels.op import T
 
 from ..aggregation import handover
+from ..aggregation.em import with_gold
 from ..aggregation.result import Aggregation
 from ..data.annotations import Annotations
 from ..data.csr import offsets_of
@@ -41,42 +42,60 @@ def class_weights_of(given: Any, classes: np.ndarray) -> np.ndarray | None:
     return weights
 
 
+class Options(NamedTuple):
+    is_mirrored: bool  # as in `handover`
+    class_weights: np.ndarray | None
+    smoothing: float
+    q: float
+
+
+class Columns(NamedTuple):
+    """Votes, in order of item."""
+
+    items: np.ndarray
+    labels: np.ndarray
+    annotators: np.ndarray
+    weights: np.ndarray
+
+
 def hold(
-    votes: Annotations,
-    gold: Mapping[Any, Any] | None,
-    trained: Aggregation,
-    result: Aggregation,
-    is_mirrored: bool,
-    class_weights: np.ndarray | None,
-    settings: tuple[float, float],
+    votes: Annotations, gold: Mapping[Any, Any] | None, trained: Aggregation, result: Aggregation, options: Options
 ) -> Held[np.ndarray]:
-    """`votes` are coded like those of `trained`, and `result` has their labels. The settings are smoothing and q."""
-    size, known, items = len(trained.annotator_ids), votes.gold_codes(gold), votes.items
-    known = np.full(votes.n_items, -1) if known is None else known
+    """`votes` are coded like those of `trained`, and `result` has their labels."""
+    size = len(trained.annotator_ids)
     annotators = votes.annotators.clip(None, size + CROWD)
     weights = np.append(handover.weights_in(trained), 1)[annotators] / (1 if votes.ties is None else votes.ties)
-    weights *= votes.n_items / max(weights.sum(), 1e-9)
-
-    # Where the votes are not to be followed, the perfect annotator's take their place, and weigh as an average item's.
-    is_replaced = (known >= 0) | (is_mirrored & (np.diff(votes.offsets) > 0))
-    replaced = np.flatnonzero(is_replaced)
-    targets = handover.targets_if_mirrored(result)[replaced] if is_mirrored else result.proba[replaced]
-    is_gold = known[replaced] >= 0
-    targets[is_gold] = known[replaced][is_gold, None] == np.arange(votes.n_classes)
-    (places, answers), is_kept = np.nonzero(targets), ~is_replaced[items]
-    extra = replaced[places], answers, np.full(len(places), size + PERFECT), targets[places, answers]
-    columns = items, votes.labels, annotators, weights
-    if len(replaced):
-        at = np.searchsorted(items[is_kept], extra[0])
-        columns = tuple(np.insert(old[is_kept], at, new) for old, new in zip(columns, extra, strict=True))  # type: ignore[assignment]
-    items, labels, annotators, weights = columns
-
-    if class_weights is not None:
-        worth = (result.proba @ class_weights)[items]
-        weights = weights * np.where(annotators == size + PERFECT, class_weights[labels], worth)
+    cast = Columns(votes.items, votes.labels, annotators, weights * (votes.n_items / max(weights.sum(), 1e-9)))
+    items, labels, annotators, weights = _replaced(cast, _perfect_votes(votes, gold, result, options, size + PERFECT))
+    if (worth := options.class_weights) is not None:
+        weights = weights * np.where(annotators == size + PERFECT, worth[labels], (result.proba @ worth)[items])
     if not weights.sum() > 0:
         raise ValueError("there is no vote to learn from" + " in the classes that have a weight" * (len(weights) > 0))
     counts, weights = np.bincount(items, minlength=votes.n_items), weights * (votes.n_items / weights.sum())
     codes = labels.astype(np.int32), offsets_of(counts), annotators.astype(np.int32)
-    reals = (np.array(x, np.float32) for x in settings)
-    return Held(*codes, weights.astype(np.float32), np.arange(counts.max(), dtype=np.int32), *reals)
+    settings = (np.array(x, np.float32) for x in (options.smoothing, options.q))
+    return Held(*codes, weights.astype(np.float32), np.arange(counts.max(), dtype=np.int32), *settings)
+
+
+def _perfect_votes(
+    votes: Annotations, gold: Mapping[Any, Any] | None, result: Aggregation, options: Options, perfect: int
+) -> Columns:
+    """Gold, and the aggregate where the votes are not to be followed. An item's weigh 1, as the average item's do."""
+    known = votes.gold_codes(gold)
+    known = np.full(votes.n_items, -1) if known is None else known
+    items = np.flatnonzero(known >= 0)
+    labels, weights = known[items], np.ones(len(items))
+    if options.is_mirrored:
+        targets = with_gold(handover.targets_if_mirrored(result) * (np.diff(votes.offsets) > 0)[:, None], known)
+        items, labels = np.nonzero(targets)
+        weights = targets[items, labels]
+    return Columns(items, labels, np.full(len(items), perfect), weights)
+
+
+def _replaced(old: Columns, new: Columns) -> Columns:
+    """An item that has new votes loses its old ones."""
+    if not len(new.items):
+        return old
+    is_kept = ~np.isin(old.items, new.items)
+    places = np.searchsorted(old.items[is_kept], new.items)
+    return Columns._make(np.insert(column[is_kept], places, added) for column, added in zip(old, new, strict=True))

@@ -64,6 +64,13 @@ def test_other_votes_are_matched_by_id_and_a_stranger_is_the_crowd():
     assert (other.item_ids.tolist(), len(criterion.item_ids)) == (["x", "y"], len(set(VOTES.items)))
 
 
+def test_rows_are_found_by_id():
+    criterion = CrowdLoss(Annotations.from_triples(["10", "2", "2", "7"], "aaba", "xyxy"))
+    assert criterion.rows_of([2, 3, 10, 7]).tolist() == [0, -100, 2, 1]
+    with pytest.raises(ValueError, match="none of the items 'img2'"):
+        criterion.rows_of(["img2"])
+
+
 def test_votes_are_coded_like_other_votes():
     votes = Annotations.from_triples([2, 2], ["bo", "zed"], "xx").with_annotators(["cy", "al", "bo"])
     assert (votes.annotators.tolist(), votes.annotator_ids.tolist()) == ([2, 3], ["cy", "al", "bo", "zed"])

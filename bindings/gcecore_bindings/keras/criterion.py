@@ -57,7 +57,7 @@ class CrowdLoss(Core, keras.losses.Loss):
     def __init__(self, votes: Annotations, **options: Any) -> None:
         keras.losses.Loss.__init__(self, name="crowd", dtype="float32")
         Core.__init__(self, votes, **options)
-        self._recipe = packing.Recipe(votes, options | {"class_weights": self._class_weights})
+        self._recipe = packing.Recipe(votes, options | {"class_weights": self._options.class_weights})
         shapes = {name: table.shape for name, table in self._start.items()}
         self._use(CrowdTables(shapes, self._learned, uuid.uuid4().hex))
 

@@ -67,12 +67,12 @@ class CrowdLoss(Core, Starting):
         if hidden is not None or not _is_step_on_cpu(logits, rows):
             return evaluate(*self._prepared(logits, rows, hidden), reduction, self._backend)
         kind, reals = [reduction, logits.shape, logits.dtype, rows.shape, rows.dtype], [logits]
-        for tensors in (self._parameters, self._buffers):
-            for x in tensors.values():
-                kind.append(x.data_ptr())
-                if x.requires_grad:
-                    kind.append(True)
-                    reals.append(x)
+        own: list[Any] = [*self._parameters.values(), *self._buffers.values()]
+        for x in own:
+            kind.append(x.data_ptr())
+            if x.requires_grad:
+                kind.append(True)
+                reals.append(x)
         if replay := self._replays.get(key := tuple(kind)):
             return replay(rows, *reals)
         op, arguments = self._prepared(logits, rows, None)
