@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 
 import gcecore
+from gcecore import simulate
 from gcecore.aggregation.api import METHODS
 
 from .data import AGGREGATION_SETS, as_frame, votes_and_truth
@@ -90,20 +91,37 @@ def left_out() -> None:
     print(f"Leaving each set out: accuracy {right:.2f}, calibration error {error:.1f}\n")
 
 
+def _print_gains(crowds: Iterator[tuple[gcecore.Annotations, np.ndarray]]) -> None:
+    """Over majority vote."""
+    methods = "majority", "auto", "dawid-skene"
+    first, *others = np.array(
+        [[accuracy(gcecore.aggregate(v, x).proba, truth) for x in methods] for v, truth in crowds]
+    ).T
+    rows = [
+        [name, f"{gain.mean():+.1f}", f"{(gain < -1).sum()}", f"{(gain < -5).sum()}", f"{gain.min():.1f}"]
+        for name, gain in zip(methods[1:], others - first, strict=True)
+    ]
+    print_table(["method", "mean gain", "crowds over 1 point under", "over 5 under", "worst"], rows)
+
+
+def favourites() -> None:
+    """Crowds of many spammers, in which half of all annotators have a favourite answer."""
+    grid = enumerate(product((2, 3, 5, 10), (3, 5, 10), (40, 400, 4_000), (0.3, 0.6, 0.8)), 1_000)
+    drawn = (
+        simulate.large_crowd(4_000, size, each, classes=classes, spammers=spammers, biased=0.5, seed=seed)
+        for seed, (classes, each, size, spammers) in grid
+    )
+    _print_gains((crowd.votes, crowd.truth) for crowd in drawn)
+
+
 def simulated() -> None:
     """The default beside majority vote on many kinds of crowd, and its honesty on independent annotators."""
-    rng, gains, errors, covered = np.random.default_rng(1), [], [], []
+    rng, errors, covered = np.random.default_rng(1), [], []
 
     def crowds(count: int, independent: bool) -> Iterator[tuple[gcecore.Annotations, np.ndarray]]:
         return (any_design(rng, independent).draw(seed) for seed in range(count))
 
-    for votes, truth in crowds(1_000, False):
-        gains.append([accuracy(gcecore.aggregate(votes, x).proba, truth) for x in ("majority", "auto", "dawid-skene")])
-    rows = [
-        [name, f"{gain.mean():+.1f}", f"{(gain < -1).sum()}", f"{(gain < -5).sum()}", f"{gain.min():.1f}"]
-        for name, gain in zip(("auto", "dawid-skene"), np.array(gains).T[1:] - np.array(gains).T[0], strict=True)
-    ]
-    print_table(["method", "mean gain", "crowds over 1 point under", "over 5 under", "worst"], rows)
+    _print_gains(crowds(1_000, False))
     for votes, truth in crowds(600, True):
         result = gcecore.aggregate(votes)
         errors.append(calibration(result.proba, truth)[0])
@@ -162,6 +180,6 @@ def confidence_grid() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (real_sets, left_out, simulated, with_gold, confidence_grid)}
+    parts = {part.__name__: part for part in (real_sets, left_out, simulated, favourites, with_gold, confidence_grid)}
     for name in sys.argv[1:] or parts:
         parts[name]()
