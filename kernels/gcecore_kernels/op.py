@@ -31,7 +31,7 @@ Kind = Literal["logits", "reals", "constants", "codes"]
 
 class Input(NamedTuple):
     kind: Kind
-    axes: tuple[str, ...]  # N items, K classes, R annotators, D features, or "votes" for those of the labels
+    axes: tuple[str, ...]  # N items (I in a whole set), K classes, R annotators, D features, or the labels' "votes"
     name: str = ""  # in messages, if it is not the field's
     is_optional: bool = False
     dtype: str = ""  # if kernels take it in this type alone
