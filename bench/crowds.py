@@ -45,17 +45,21 @@ def load(name: str, is_development: bool = False) -> Crowd:
     return Crowd(x, coded, x_scored, classes.get_indexer(scored))
 
 
+def accuracy_and_nll(proba: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """Accuracy in percent, and the true classes' NLL."""
+    return 100 * (proba.argmax(1) == truth).mean(), -np.log(proba[np.arange(len(truth)), truth].clip(1e-12)).mean()
+
+
 def scores(crowd: Crowd, seed: int, peers: list[str]) -> np.ndarray:
     """For the default fit and then each peer: accuracy in percent, the true classes' NLL, and seconds."""
     clock = [time.perf_counter()]
     fitted = model.fit(crowd.features, crowd.votes, progress=False, seed=seed)
-    found, rows = [model.predict_proba(fitted, crowd.test_features)], np.arange(len(crowd.test_truth))
+    found = [model.predict_proba(fitted, crowd.test_features)]
     for name in peers:
         clock.append(time.perf_counter())
         found.append(LEARNERS[name](crowd.features, crowd.votes, fitted)(crowd.test_features))
-    accuracies = [100 * (proba.argmax(1) == crowd.test_truth).mean() for proba in found]
-    losses = [-np.log(proba[rows, crowd.test_truth].clip(1e-12)).mean() for proba in found]
-    return np.column_stack([accuracies, losses, np.diff([*clock, time.perf_counter()])])
+    quality = [accuracy_and_nll(proba, crowd.test_truth) for proba in found]
+    return np.column_stack([quality, np.diff([*clock, time.perf_counter()])])
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ from gcecore_bindings.torch import CrowdLoss
 
 from . import crowds
 from .baselines import majority_labels
-from .crowds import Crowd
+from .crowds import Crowd, accuracy_and_nll
 from .data import votes_and_truth
 from .paper.sets import SETS as PAPER_SETS
 from .report import print_table
@@ -42,11 +42,6 @@ LOSSES: dict[str, Callable[[gcecore.Annotations], Any]] = {
 }
 
 
-def scores(proba: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
-    """Accuracy in percent, and the true classes' NLL."""
-    return 100 * (proba.argmax(1) == truth).mean(), -np.log(proba[np.arange(len(truth)), truth].clip(1e-12)).mean()
-
-
 def train(crowd: Crowd, criterion: Any, rate: float, seed: int) -> tuple[float, float]:
     """One hidden layer with dropout and input noise, under AdamW with a cosine schedule."""
     torch.manual_seed(seed)
@@ -64,7 +59,7 @@ def train(crowd: Crowd, criterion: Any, rate: float, seed: int) -> tuple[float, 
         criterion(top(hidden), rows, *[hidden] * bool(getattr(criterion, "in_features", None))).backward()
         optimiser.step()
         schedule.step()
-    return scores(network.eval()(unseen).softmax(1).detach().numpy(), crowd.test_truth)
+    return accuracy_and_nll(network.eval()(unseen).softmax(1).detach().numpy(), crowd.test_truth)
 
 
 def with_features(votes: gcecore.Annotations, truth: np.ndarray, seed: int) -> Crowd:

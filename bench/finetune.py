@@ -13,8 +13,9 @@ from scipy.special import softmax
 
 import gcecore
 
+from .crowds import accuracy_and_nll
 from .data import file_of, gold_of
-from .drop_in import LOSSES, scores
+from .drop_in import LOSSES
 from .report import print_table
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -50,7 +51,7 @@ def fine_tune(name: str, loss: str, epochs: int, rate: float, seed: int) -> tupl
         start = time.perf_counter()
         trainer.train()
         seconds, logits = time.perf_counter() - start, trainer.predict(tokenised(gold.index)).predictions
-    return *scores(softmax(logits, 1), pd.Index(votes.classes).get_indexer(gold.label)), seconds
+    return *accuracy_and_nll(softmax(logits, 1), pd.Index(votes.classes).get_indexer(gold.label)), seconds
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ from . import tables
 from .held import Held, Options, class_weights_of, hold
 from .tables import HEAD, Tables
 
-DEFAULT_Q, DEFAULT_SMOOTHING = 0.3, 0.05  # docs/crowd-loss.md says how they were chosen
+DEFAULT_Q, DEFAULT_SMOOTHING = 0.3, 0.05  # docs/accuracy.md says how they were chosen
 NO_ITEM = -100
 MOST_LEARNED = 1 << 18  # annotators x classes. Past this, a dense gradient would cost more than the rest of a step
 

@@ -6,9 +6,9 @@ The crowd stands in for anyone unseen. The perfect annotator casts the gold labe
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import softmax
 
 from ..aggregation import handover
+from ..aggregation.auto.common import matrices_of
 from ..aggregation.crowd import check_size
 from ..aggregation.result import Aggregation
 
@@ -39,8 +39,7 @@ def start_of(result: Aggregation, is_blind: bool, in_features: int | None) -> di
 
 def matrices(tables: Tables[np.ndarray], rows: slice) -> np.ndarray:
     """(rows, K, K): by annotator, true class and answer."""
-    bias, diagonal = tables["bias"][rows].astype(float), tables["diagonal"][rows]
-    return softmax(tables.get("shared", 0) + bias[:, None] + diagonal[:, :, None] * np.eye(bias.shape[1]), axis=2)
+    return matrices_of(tables.get("shared"), tables["bias"][rows].astype(float), tables["diagonal"][rows])
 
 
 def accuracies(tables: Tables[np.ndarray], priors: np.ndarray) -> np.ndarray:

@@ -86,7 +86,7 @@ def evaluate(op: Op, arguments: Sequence[ArrayLike | None], reduction: Reduction
     values.check_settings(
         *(np.asarray(x) if x is not None and _can_see(x) else None for x in (arrays[Q], arrays[THRESHOLD]))
     )
-    if (picks := op.split(arrays)[3]) is None:
+    if not (picks := op.has_picks and op.split(arrays)[3]):
         check_visible_votes(arrays[LABELS], arrays[OFFSETS], call.classes, arrays[ANNOTATORS], call.annotators)
     elif _can_see(picks.rows):
         values.check_rows(np.asarray(picks.rows), len(arrays[OFFSETS]) - 1)

@@ -22,7 +22,7 @@ KERAS = Framework(
     items_of_slots=lambda offsets, slots: ops.searchsorted(offsets[1:], ops.arange(slots, dtype="int32"), side="right"),
     segment_sum=ops.segment_sum,
 )
-LAST_EXACT = {"float16": 2**11, "bfloat16": 2**8, "float32": 2**24}  # every integer up to this has a value of its own
+LAST_EXACT = {"float16": 2**11, "bfloat16": 2**8}  # every integer up to this has a value of its own
 
 
 def item_losses(op: Op, arguments: Sequence[Any], backend: Backend = "auto") -> Array:

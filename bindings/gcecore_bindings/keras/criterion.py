@@ -16,6 +16,7 @@ from gcecore.data.annotations import Annotations
 from . import packing
 from .binding import KERAS, LAST_EXACT, as_mean, item_losses
 
+LAST_ROW = LAST_EXACT | {"float32": 2**24}  # there can be more items than that, but never more classes
 # Keras loads a model's layers and then its loss, and forgets that they shared one. The loss finds it here by its token.
 _just_loaded = WeakValueDictionary[str, "CrowdTables"]()
 
@@ -86,8 +87,8 @@ class CrowdLoss(Core, keras.losses.Loss):
     def _as_rows(self, rows: Any) -> Any:
         items, kind = len(self.item_ids), KERAS.name_of(rows.dtype)
         rows = rows[:, 0] if tuple(rows.shape[1:]) == (1,) else rows
-        if items > LAST_EXACT.get(kind, items) + 1:
-            raise ValueError(f"the targets arrive as {kind}, which rounds rows above {LAST_EXACT[kind]}. Give integers")
+        if items > LAST_ROW.get(kind, items) + 1:
+            raise ValueError(f"the targets arrive as {kind}, which rounds rows above {LAST_ROW[kind]}. Give integers")
         if "float" in kind:  # a fraction is refused as a row past the last is
             rows = ops.where(rows == ops.floor(rows), rows, items)
         if keras.backend.backend() == "tensorflow":  # whose reference would only give NaN

@@ -97,7 +97,7 @@ def find_votes(tensors: Tensors) -> Tensor:
 
 def check_votes(call: Call, tensors: Tensors) -> None:
     """Name the first bad value of CPU tensors."""
-    if (picks := call.op.split(tensors)[3]) is not None:
+    if picks := call.op.has_picks and call.op.split(tensors)[3]:
         values.check_rows(cast(Tensor, picks.rows).numpy(force=True), len(cast(Tensor, tensors[OFFSETS])) - 1)
         return
     offsets, annotators = (x if x is None else x.numpy(force=True) for x in (tensors[OFFSETS], tensors[ANNOTATORS]))

@@ -18,6 +18,13 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     return proba
 
 
+def matrices_of(shared: np.ndarray | None, bias: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """(R, K, K): the chances that `Confusions` stand for, by annotator, true class and answer."""
+    size = bias.shape[1]
+    logits = (0 if shared is None else shared) + bias[:, None] + diagonal[:, :, None] * np.eye(size)
+    return softmax(logits.reshape(-1, size)).reshape(logits.shape)
+
+
 def summed(function: Callable[..., Any], *arrays: np.ndarray) -> Any:
     """The sum of a function over blocks of rows. Its temporaries then stay in the cache, and need no fresh memory."""
     size = max(BLOCK // arrays[0][0].size, 1)

@@ -25,7 +25,7 @@ from ..em import Fit, Method, Parameters, class_prior, column_sums, hardened
 from ..methods.mace import Mace
 from . import assignment, calibration, copies, gold, spread
 from .agreement import agreement_of
-from .common import busiest, evenly, softmax
+from .common import busiest, evenly, matrices_of
 from .model import Model, ballots_of
 from .norms import MOST_CLASSES, Strengths, no_counts, norms_of
 
@@ -158,10 +158,7 @@ class Auto(Method):
         return fit._replace(parameters=Parameters(model.records, model), states=model.proba(crowd, scores))
 
     def confusions(self, parameters: Parameters) -> np.ndarray:
-        shared, bias, diagonal = parameters.shared.confusions()
-        size = bias.shape[1]
-        logits = (0 if shared is None else shared) + bias[:, None] + diagonal[:, :, None] * np.eye(size)
-        return softmax(logits.reshape(-1, size)).reshape(logits.shape)
+        return matrices_of(*parameters.shared.confusions())
 
 
 def _with_records(crowd: Crowd) -> tuple[np.ndarray, Crowd]:
