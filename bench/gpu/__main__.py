@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .processes import results
 
-PARTS = "checks", "tgce", "crowd", "criterion", "tuning"
+PARTS = "checks", "masks", "tgce", "crowd", "criterion", "tuning"
 
 
 def run(parts: list[str], is_rehearsal: bool) -> Iterator[str]:

@@ -11,6 +11,7 @@ import torch
 from gcecore_bindings.torch import CrowdLoss, tgce_loss
 from tests.criterion.oracle import crowd_of, expected_of, moved, results_of
 from tests.losses.drivers import torch_driver
+from tests.losses.grids import expected_on_axes, grid, lying
 from tests.losses.oracle import assert_close, batch, expected, with_confusions, with_head
 from tests.losses.tensors import to_tensor
 
@@ -19,6 +20,9 @@ Case = dict[str, Any]
 
 def cases(items: int) -> Iterator[tuple[str, Case, float]]:
     """Each with its name and its tolerance."""
+    for classes, a in ((None, None), (4, (1, 3, 1)), (21, (2, 1, items)), (40, None)):
+        yield f"masks, K={classes}, reliabilities {a or 'by vote'}", grid((2, items), 1, classes, 3, a=a), 1e-5
+    yield "masks, channels last", lying(grid((2, items), 1, 5, 3), "z") | {"class_weights": np.arange(5.0)}, 1e-5
     for classes, most in ((2, 2), (10, 9), (16, 70), (17, 9), (130, 70), (3_000, 9)):
         yield f"K={classes}, up to {most} votes", batch(items // (1 + classes // 300), classes, most), 1e-5
     yield "K=100,000", batch(2, 100_000, padded=True), 1e-5
@@ -54,8 +58,9 @@ def cases(items: int) -> Iterator[tuple[str, Case, float]]:
 def check_case(case: Case, tolerance: float, device: str, repeats: int) -> None:
     run = torch_driver("triton", device)
     first = run(**case)
-    assert_close(first, expected(**{name: x for name, x in case.items() if name != "sparse"}), tolerance)
-    exact = 4 if "head" in case else 3  # only the tables' gradients are added atomically
+    oracle = expected_on_axes if "axis" in case else expected
+    assert_close(first, oracle(**{name: x for name, x in case.items() if name != "sparse"}), tolerance)
+    exact = 4 if "head" in case else 2 if "axis" in case else 3  # the later gradients may be added atomically
     for _ in range(repeats):
         again = run(**case)
         np.testing.assert_equal(again[:exact], first[:exact])

@@ -13,13 +13,15 @@ import torch
 
 from gcecore_kernels.gpu.launch import Tuning
 from gcecore_kernels.ops.crowd import CROWD
-from gcecore_kernels.ops.tgce import TGCE
+from gcecore_kernels.ops.tgce import GRID_TGCE, TGCE
 
 from .. import criterion_contenders as criterion
 from .. import crowd_contenders as crowd
 from .. import loss_contenders as by
+from .. import mask_contenders as masks
 from ..crowd_contenders import CrowdShape
 from ..loss_contenders import Timed
+from ..mask_contenders import MaskShape
 from ..report import as_markdown
 from ..shapes import Shape
 
@@ -47,6 +49,13 @@ CRITERION_SHAPES = [
     CrowdShape(200_000, 10, 5, 1_000),
     CrowdShape(30_000, 100, 5, 400),
 ]
+MASK_SHAPES = [
+    MaskShape((32, 512, 512), 2, 3),
+    MaskShape((16, 512, 512), 4, 5, "shared reliability"),
+    MaskShape((4, 128, 128, 128), 8, 4),
+    MaskShape((16, 512, 512), 21, 10),
+    MaskShape((16, 512, 512), 21, 2, "channels last"),
+]
 TUNINGS = [Tuning(), Tuning(256, 1), Tuning(512, 2), Tuning(512, 4), Tuning(2_048, 4), Tuning(2_048, 8)]
 COPY, CROSS_ENTROPY, FROZEN = OTHER_RESULTS = "a copy of the bytes", "F.cross_entropy", "Triton, frozen"
 
@@ -63,6 +72,15 @@ def tgce_contenders(shape: Shape, device: str) -> Contenders:
         "XLA by hand": partial(by.xla_by_hand, batch),
         COPY: lambda: moved.clone,
     }
+
+
+def mask_contenders(shape: MaskShape, device: str) -> Contenders:
+    batch = shape.batch()
+    moved = torch.empty(batch.z.nbytes + batch.a.nbytes + batch.labels.nbytes // 2, dtype=torch.uint8, device=device)
+    ours = {"Triton": partial(masks.ours_torch, batch, device, "triton")}
+    return (
+        ours | {name: partial(peer, batch, device) for name, peer in masks.PEERS.items()} | {COPY: lambda: moved.clone}
+    )
 
 
 def crowd_contenders(shape: CrowdShape, device: str) -> Contenders:
@@ -83,9 +101,9 @@ def criterion_contenders(shape: CrowdShape, device: str) -> Contenders:
     } | {name: partial(peer, step, device) for name, peer in criterion.peers(shape).items()}
 
 
-def tunings(shape: Shape | CrowdShape, device: str) -> Contenders:
-    op, ours = (TGCE, by.ours_torch) if isinstance(shape, Shape) else (CROWD, crowd.ours_torch)
-    module, step = op.kernel("triton"), ours(shape.batch(), device, backend="triton")
+def tunings(shape: Shape | CrowdShape | MaskShape, device: str) -> Contenders:
+    op, calls = {Shape: (TGCE, by), CrowdShape: (CROWD, crowd), MaskShape: (GRID_TGCE, masks)}[type(shape)]
+    module, step = op.kernel("triton"), calls.ours_torch(shape.batch(), device, backend="triton")
     return {
         f"{x.values} values, {x.warps} warps": partial(
             mock.patch.object(module, "launch", partial(module.launch, tuning=x)), lambda: step()
@@ -101,10 +119,11 @@ class Table(NamedTuple):
 
 
 TABLES = {
+    "masks": Table(mask_contenders, MASK_SHAPES, [MaskShape((2, 3, 3), 3, 2)]),
     "tgce": Table(tgce_contenders, SHAPES, [Shape(40, 5, 2)]),
     "crowd": Table(crowd_contenders, CROWD_SHAPES, [CrowdShape(4, 2, 2, 90)]),
     "criterion": Table(criterion_contenders, CRITERION_SHAPES, [CrowdShape(4, 2, 2, 9)]),
-    "tuning": Table(tunings, [*SHAPES[1:], *CROWD_SHAPES[1:]], [Shape(40, 5, 2)]),
+    "tuning": Table(tunings, [*MASK_SHAPES, *SHAPES[1:], *CROWD_SHAPES[1:]], [Shape(40, 5, 2)]),
 }
 
 

@@ -3,7 +3,8 @@
 import jax
 from jax.typing import ArrayLike
 
-from gcecore_kernels.op import Backend, Reduction, as_column
+from gcecore_kernels.axes import Axes, as_one_vote
+from gcecore_kernels.op import Backend, Reduction
 from gcecore_kernels.ops.confusion import CONFUSION
 from gcecore_kernels.ops.crowd import CROWD, LINEAR_CROWD, as_confusions
 from gcecore_kernels.ops.tgce import DEFAULT_Q, LINEAR_TGCE, TGCE
@@ -22,6 +23,10 @@ def tgce_loss(
     backend: Backend = "auto",
     weights: ArrayLike | None = None,
     threshold: ArrayLike | None = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> jax.Array:
     """The truncated generalised cross-entropy of a crowd's votes.
 
@@ -43,6 +48,13 @@ def tgce_loss(
         backend: "auto", "numba", "triton" or "reference". A named one runs or raises.
         weights: a factor for each vote's loss. "mean" still divides by the number of votes.
         threshold: C, in (0, 1). The default is 1 / K.
+        axis: where the classes are, if there are more than two axes. The per-vote arrays have the logits' shape, with
+            their votes on that axis: (B, K, H, W) goes with (B, A, H, W). Every place along the other axes is an
+            item. Per-vote arrays other than `labels` broadcast, as (1, A, 1, 1) does.
+        ignore_index: one more label that is no vote, such as 255 in a uint8 mask.
+        class_weights: (K,), a factor for the loss of each vote for that class. As in torch's cross-entropy,
+            "mean" then divides by the votes' sum of these.
+        binary: the logits have no class axis. Each is the log-odds of class 1, and the labels are 0 and 1.
 
     Returns:
         The loss in float32, or in float64 if any logits are.
@@ -51,7 +63,8 @@ def tgce_loss(
     0.2594
     """
     batch = class_logits, labels, offsets, None, reliability_logits, weights, q, threshold
-    return evaluate(TGCE, batch, reduction, backend)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(TGCE, batch, reduction, backend, axes)
 
 
 def linear_tgce_loss(
@@ -69,6 +82,10 @@ def linear_tgce_loss(
     weights: ArrayLike | None = None,
     threshold: ArrayLike | None = None,
     extra_logits: ArrayLike | None = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> jax.Array:
     """`tgce_loss` with the reliability head inside: a vote's logit is hidden[n] · weight[r] + bias[r].
 
@@ -83,7 +100,8 @@ def linear_tgce_loss(
         extra_logits: added to each vote's logit, such as a term that all annotators share.
     """
     batch = class_logits, labels, offsets, annotators, extra_logits, weights, q, threshold
-    return evaluate(LINEAR_TGCE, (*batch, hidden, weight, bias), reduction, backend)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(LINEAR_TGCE, (*batch, hidden, weight, bias), reduction, backend, axes)
 
 
 def gce_loss(
@@ -93,13 +111,19 @@ def gce_loss(
     q: ArrayLike = DEFAULT_Q,
     reduction: Reduction = "mean",
     backend: Backend = "auto",
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> jax.Array:
     """The generalised cross-entropy (1 - p[y]^q) / q of Zhang & Sabuncu 2018, for one label an item.
 
-    `labels` has shape (N,), and a negative one is left out. See `tgce_loss` for the rest.
+    `labels` has the logits' shape less their class axis, and a negative one is left out.
+    See `tgce_loss` for the rest.
     """
-    column = as_column(as_array("labels", labels))
-    return tgce_loss(class_logits, None, column, q=q, reduction=reduction, backend=backend)
+    z = as_array("class_logits", class_logits)
+    votes, axes = as_one_vote(as_array("labels", labels), z, Axes(axis, ignore_index, class_weights, binary))
+    return evaluate(TGCE, (z, votes, None, None, None, None, q, None), reduction, backend, axes)
 
 
 def crowd_loss(
@@ -115,6 +139,10 @@ def crowd_loss(
     backend: Backend = "auto",
     weights: ArrayLike | None = None,
     threshold: ArrayLike | None = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> jax.Array:
     """The negative log-likelihood of a crowd's votes, when annotators confuse classes and do not always attend.
 
@@ -140,7 +168,8 @@ def crowd_loss(
     1.5607
     """
     batch = class_logits, labels, offsets, annotators, reliability_logits, weights, q, threshold
-    return evaluate(CROWD, (*batch, *as_confusions(confusions)), reduction, backend)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(CROWD, (*batch, *as_confusions(confusions)), reduction, backend, axes)
 
 
 def linear_crowd_loss(
@@ -159,10 +188,15 @@ def linear_crowd_loss(
     weights: ArrayLike | None = None,
     threshold: ArrayLike | None = None,
     extra_logits: ArrayLike | None = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> jax.Array:
     """`crowd_loss` with the reliability head inside, as in `linear_tgce_loss`."""
     batch = class_logits, labels, offsets, annotators, extra_logits, weights, q, threshold
-    return evaluate(LINEAR_CROWD, (*batch, *as_confusions(confusions), hidden, weight, bias), reduction, backend)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(LINEAR_CROWD, (*batch, *as_confusions(confusions), hidden, weight, bias), reduction, backend, axes)
 
 
 def confusion_loss(
@@ -174,6 +208,10 @@ def confusion_loss(
     offsets: ArrayLike | None = None,
     reduction: Reduction = "mean",
     backend: Backend = "auto",
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> jax.Array:
     """The negative log-likelihood of each vote, when each annotator has a whole confusion matrix.
 
@@ -189,4 +227,5 @@ def confusion_loss(
     0.6931
     """
     batch = class_logits, labels, offsets, annotators, None, None, 0.0, None
-    return evaluate(CONFUSION, (*batch, confusion_logits), reduction, backend)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(CONFUSION, (*batch, confusion_logits), reduction, backend, axes)

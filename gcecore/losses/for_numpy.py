@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gcecore_kernels.axes import Axes
 from gcecore_kernels.op import CLASS_LOGITS, RELIABILITY_LOGITS, Backend, Reduction
 from gcecore_kernels.ops.crowd import CROWD, Confusions, as_confusions
 from gcecore_kernels.ops.tgce import DEFAULT_Q, TGCE
@@ -23,6 +24,10 @@ def tgce_value_and_grad(
     backend: Backend = "auto",
     weights: ArrayLike | None = None,
     threshold: float | None = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> tuple[np.ndarray, tuple[Gradient, Gradient]]:
     """`loss, (d_class, d_reliability)` in one pass. The arguments are those of `gcecore.tgce_loss`.
 
@@ -33,7 +38,8 @@ def tgce_value_and_grad(
     (0.2594, [[-0.0986, 0.0]])
     """
     batch = class_logits, labels, offsets, None, reliability_logits, weights, q, threshold
-    loss, gradients = evaluate(TGCE, batch, reduction, backend, wants_gradient=True)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    loss, gradients = evaluate(TGCE, batch, reduction, backend, axes, wants_gradient=True)
     return loss, (gradients[CLASS_LOGITS], gradients[RELIABILITY_LOGITS])
 
 
@@ -48,10 +54,15 @@ def tgce_value(
     backend: Backend = "auto",
     weights: ArrayLike | None = None,
     threshold: float | None = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> np.ndarray:
     """The loss alone, with no backward work. The arguments are those of `gcecore.tgce_loss`."""
     batch = class_logits, labels, offsets, None, reliability_logits, weights, q, threshold
-    return evaluate(TGCE, batch, reduction, backend, wants_gradient=False)[0]
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(TGCE, batch, reduction, backend, axes, wants_gradient=False)[0]
 
 
 def crowd_value_and_grad(
@@ -67,6 +78,10 @@ def crowd_value_and_grad(
     backend: Backend = "auto",
     weights: ArrayLike | None = None,
     threshold: float | None = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> tuple[np.ndarray, tuple[Gradient, Gradient, Confusions[Gradient]]]:
     """`loss, (d_class, d_reliability, d_confusions)` in one pass. The arguments are those of `gcecore.crowd_loss`.
 
@@ -78,7 +93,10 @@ def crowd_value_and_grad(
     (1.5607, [[0.4404, -0.0596]])
     """
     batch = class_logits, labels, offsets, annotators, reliability_logits, weights, q, threshold
-    loss, gradients = evaluate(CROWD, (*batch, *as_confusions(confusions)), reduction, backend, wants_gradient=True)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    loss, gradients = evaluate(
+        CROWD, (*batch, *as_confusions(confusions)), reduction, backend, axes, wants_gradient=True
+    )
     return loss, (gradients[CLASS_LOGITS], gradients[RELIABILITY_LOGITS], Confusions(*gradients[len(batch) :]))
 
 
@@ -95,7 +113,12 @@ def crowd_value(
     backend: Backend = "auto",
     weights: ArrayLike | None = None,
     threshold: float | None = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: ArrayLike | None = None,
+    binary: bool = False,
 ) -> np.ndarray:
     """The loss alone, with no backward work. The arguments are those of `gcecore.crowd_loss`."""
     batch = class_logits, labels, offsets, annotators, reliability_logits, weights, q, threshold
-    return evaluate(CROWD, (*batch, *as_confusions(confusions)), reduction, backend, wants_gradient=False)[0]
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(CROWD, (*batch, *as_confusions(confusions)), reduction, backend, axes, wants_gradient=False)[0]

@@ -11,8 +11,20 @@ from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 from jax.typing import ArrayLike
 
 from gcecore_kernels import reference, values
+from gcecore_kernels.arranging import arrange
 from gcecore_kernels.arrays import Framework, as_numpy
-from gcecore_kernels.call import Call, Plan, cached_plan, coerce, gradient_waits, make_call, shapes_of
+from gcecore_kernels.axes import PLAIN, Axes, check_votes, fit, is_plain
+from gcecore_kernels.call import (
+    Call,
+    Plan,
+    cached_plan,
+    choose_backend,
+    coerce,
+    gradient_waits,
+    make_call,
+    reduction_code,
+    shapes_of,
+)
 from gcecore_kernels.op import (
     ANNOTATORS,
     CLASS_LOGITS,
@@ -64,9 +76,13 @@ def _on_this_cpu(array: jax.Array) -> bool:
     return array.is_fully_addressable and next(iter(array.devices())).platform == "cpu"
 
 
+def _are_visible_codes(*arrays: Any) -> bool:
+    return _can_see(*arrays) and all(x is None or x.dtype.kind in "biu" for x in arrays)
+
+
 def check_visible_votes(labels: Any, offsets: Any, classes: int, annotators: Any, rows: int) -> None:
     arrays = labels, offsets, annotators
-    if _can_see(*arrays) and all(x is None or x.dtype.kind in "biu" for x in arrays):
+    if _are_visible_codes(*arrays):
         labels, offsets, annotators = jax.tree.map(np.asarray, arrays)
         values.check_votes(labels, offsets, classes, annotators, rows)
 
@@ -79,18 +95,43 @@ def narrow(x: Any) -> Any:
     return x
 
 
-def evaluate(op: Op, arguments: Sequence[ArrayLike | None], reduction: Reduction, backend: Backend) -> jax.Array:
+def evaluate(
+    op: Op, arguments: Sequence[ArrayLike | None], reduction: Reduction, backend: Backend, axes: Axes = PLAIN
+) -> jax.Array:
     """An operation's loss, from one argument for each of its inputs."""
     plan, arrays = planned(op, arguments)
+    if not is_plain(arrays, axes):
+        axes = axes._replace(class_weights=as_array("class_weights", axes.class_weights))
+        fit(op, arrays, axes)
+        reduction_code(reduction), choose_backend(backend, "")  # they are about to be keys
+        _check_settings(arrays)
+        if _are_visible_codes(*arrays[LABELS : ANNOTATORS + 1]):
+            check_votes(op, arrays, axes, np.asarray)
+        options = op, plan, reduction, backend, axes._replace(class_weights=None)
+        return _on_any_axes(*options, [narrow(x) for x in arrays], axes.class_weights)
     call = make_call(op, plan, shapes_of(arrays), reduction, backend, ffi.device())
-    values.check_settings(
-        *(np.asarray(x) if x is not None and _can_see(x) else None for x in (arrays[Q], arrays[THRESHOLD]))
-    )
+    _check_settings(arrays)
     if not (picks := op.has_picks and op.split(arrays)[3]):
         check_visible_votes(arrays[LABELS], arrays[OFFSETS], call.classes, arrays[ANNOTATORS], call.annotators)
     elif _can_see(picks.rows):
         values.check_rows(np.asarray(picks.rows), len(arrays[OFFSETS]) - 1)
     return _loss(call._replace(backend=ffi.usable(call.backend, backend)), plan, [narrow(x) for x in arrays])
+
+
+def _check_settings(arrays: Arrays) -> None:
+    settings = arrays[Q], arrays[THRESHOLD]
+    values.check_settings(*(np.asarray(x) if x is not None and _can_see(x) else None for x in settings))
+
+
+@partial(jax.jit, static_argnums=range(5), inline=True)
+def _on_any_axes(
+    op: Op, plan: Plan, reduction: Reduction, backend: Backend, axes: Axes, given: Arrays, class_weights: Any
+) -> jax.Array:
+    """Outside a jitted function, each reshape would be a copy."""
+    arranged = arrange(JAX, op, plan, given, axes._replace(class_weights=class_weights), reduction, backend)
+    plan, arrays = planned(arranged.op, arranged.arguments)
+    call = make_call(arranged.op, plan, shapes_of(arrays), reduction, backend, ffi.device())
+    return arranged.shaped(jnp, _loss(call._replace(backend=ffi.usable(call.backend, backend)), plan, arrays))
 
 
 @partial(jax.jit, static_argnums=(0, 1), inline=True)

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gcecore_kernels import reference, values
+from gcecore_kernels.arranging import arrange
 from gcecore_kernels.arrays import NUMPY, Result, as_numpy
+from gcecore_kernels.axes import Axes, check_votes, is_plain
 from gcecore_kernels.call import Call, Plan, cached_plan, coerce, make_call, remembering
 from gcecore_kernels.op import ANNOTATORS, LABELS, OFFSETS, THRESHOLD, Backend, Op, Q, Reduction
 
@@ -29,11 +31,35 @@ def _prepare(
 
 
 def evaluate(
-    op: Op, arguments: Sequence[ArrayLike | None], reduction: Reduction, backend: Backend, wants_gradient: bool
-) -> tuple[np.ndarray, Arrays]:
+    op: Op, arguments: Sequence[ArrayLike | None], reduction: Reduction, backend: Backend, axes: Axes,
+    wants_gradient: bool,
+) -> tuple[np.ndarray, Arrays]:  # fmt: skip
     """An operation's loss and the gradient by each of its inputs, from one argument for each."""
     values.check_settings(arguments[Q], arguments[THRESHOLD])
-    given = [x if x is None else as_numpy(declared.name, x) for declared, x in zip(op.inputs, arguments, strict=True)]
+    named = zip(op.inputs, arguments, strict=True)
+    given = [x if x is None else as_numpy(declared.name, x, "K") for declared, x in named]
+    if is_plain(given, axes):
+        return _evaluate(op, given, reduction, backend, wants_gradient)
+    if axes.class_weights is not None:
+        axes = axes._replace(class_weights=as_numpy("class_weights", axes.class_weights))
+    plan = cached_plan(NUMPY, op, tuple([x if x is None else x.dtype for x in given]), "float64", "int64")
+    arranged = arrange(NUMPY, op, plan, given, axes, reduction, backend)
+    try:
+        arrays = [x if x is None else np.asarray(x) for x in arranged.arguments]
+        loss, gradients = _evaluate(arranged.op, arrays, reduction, backend, wants_gradient)
+    except ValueError:
+        check_votes(op, given, axes, np.asarray)
+        raise
+    return arranged.shaped(np, loss), [
+        None if x is None or d is None else arranged.restored(place, d, x)
+        for place, (x, d) in enumerate(zip(given, gradients, strict=False))
+    ]
+
+
+def _evaluate(
+    op: Op, given: Arrays, reduction: Reduction, backend: Backend, wants_gradient: bool
+) -> tuple[np.ndarray, Arrays]:
+    given = [x if x is None or x.flags.c_contiguous else x.copy() for x in given]
     plan, call = _prepare(op, tuple([x if x is None else (x.dtype, x.shape) for x in given]), reduction, backend)
     arrays, wanted = coerce(NUMPY, plan, given) if plan.casts else given, plan.differentiable if wants_gradient else ()
     loss, gradients = (_reference if call.backend == "reference" else _fused)(call, arrays, wanted)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -56,6 +56,7 @@ class Framework(NamedTuple):
     take_along_rows: Callable[[Any, Any], Array]
     items_of_slots: Callable[[Any, int], Array]  # (offsets, M) to (M,), with N for padding
     segment_sum: Callable[[Any, Any, int], Array]  # (values, segments, size) to (size,)
+    is_contiguous: Callable[[Any], bool] | None = None  # None if every array is
 
 
 NUMPY = Framework(
@@ -68,17 +69,18 @@ NUMPY = Framework(
     take_along_rows=lambda x, index: np.take_along_axis(x, index, axis=1),
     items_of_slots=lambda offsets, slots: np.searchsorted(offsets[1:], np.arange(slots), side="right"),
     segment_sum=lambda values, segments, size: np.bincount(segments, values, size)[:size].astype(values.dtype),
+    is_contiguous=lambda x: x.flags.c_contiguous,
 )
 
 
-def as_numpy(name: str, values: object) -> np.ndarray:
-    """A contiguous and aligned array in the machine's byte order, which is how kernels read one."""
+def as_numpy(name: str, values: object, order: Literal["C", "K"] = "C") -> np.ndarray:
+    """An aligned array in the machine's byte order, which is how kernels read one. In order "C", it is contiguous."""
     if type(values) is np.ndarray and values.flags.carray and values.dtype.isnative:
         return values
     if hasattr(values, "mask") and np.ma.is_masked(values):
         raise TypeError(f"{name} is a masked array, whose mask would be lost: give a label of -1 for no vote")
     try:
-        array = np.asarray(values, order="C")
+        array = np.asarray(values, order=order)
     except (ValueError, TypeError, RuntimeError) as error:
         raise TypeError(f"{name} must be an array, not this {type(values).__name__}: {error}") from None
     return array if array.dtype.isnative and array.flags.aligned else array.astype(array.dtype.newbyteorder("="))

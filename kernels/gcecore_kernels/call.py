@@ -41,7 +41,8 @@ def _type_for(declared: Input, given: str, real: str, default_real: str, widest:
     if declared.dtype:
         return declared.dtype
     if is_code:
-        return given if given in ("int32", "int64") else widest if given in ("uint32", "uint64") else "int32"
+        is_taken = given in ("int32", "int64", *declared.narrow)
+        return given if is_taken else widest if given in ("uint32", "uint64") else "int32"
     return real if declared.kind != "logits" else given if given in _FLOATS else default_real
 
 
@@ -106,12 +107,33 @@ def measure(plan: Plan, shapes: Shapes) -> dict[str, int]:
     return sizes
 
 
+def measure_grid(shapes: Shapes) -> dict[str, int]:
+    """As `measure`, for a `Grid`. `axes.fit` has already told a user what is wrong."""
+    z, labels, offsets, annotators, a, weights, q, threshold, class_weights, ignore_index = shapes
+    sizes = [(x[0], x[2], x[1] * x[3]) for x in (z, labels, a, weights) if x and len(x) == 4 and min(x[1], x[3]) == 1]
+    if len(sizes) == 4 - (a is None) - (weights is None):
+        (outer, inner, columns), votes, *others = sizes
+        if (
+            votes[:2] == (outer, inner)
+            and min(outer, inner) > 0
+            and columns <= MAX_CLASSES
+            and all(x == 1 or x == y for size in others for x, y in zip(size, votes, strict=True))
+            and (offsets, annotators) == (None, None)
+            and (class_weights is None or class_weights == (max(columns, 2),))
+        ):
+            for name, shape in (("q", q), ("threshold", threshold), ("ignore_index", ignore_index)):
+                if shape:
+                    raise ValueError(f"{name} must be a single number, not an array of shape {tuple(shape)}")
+            return {"N": outer * inner, "K": max(columns, 2)}
+    raise ValueError(f"the arrays of a grid must fit each other, but their shapes are {shapes}")
+
+
 def _wrong_shape(declared: Input, axes: tuple[str, ...], shape: Sequence[int], sizes: dict[str, int]) -> ValueError:
     name, known = declared.name, ", ".join(f"{axis} = {sizes[axis]}" for axis in dict.fromkeys(axes) if axis in sizes)
     wanted, advice = f"shape ({', '.join(axes)}{',' * (len(axes) == 1)}){known and ' with '}{known}", ""
     if name == "class_logits":
         wanted = "shape (N, K) with K from 2 to 2^24"
-        advice = ". For two classes and one logit z an item, pass the (N, 2) form: stack([zeros_like(z), z], axis=-1)"
+        advice = ". For one logit an item, pass binary=True. With more axes, labels has one for the votes"
     elif name == "labels":
         wanted += " when there are offsets" if axes == ("M",) else ", or shape (M,) together with offsets"
     elif declared.axes == ("votes",):
@@ -182,7 +204,8 @@ def make_call(
     is_sparse: bool = False,
 ) -> Call:
     """Check the shapes and the options, and choose the back end."""
-    sizes, chosen = measure(plan, shapes), choose_backend(backend, device, unfit)
+    sizes = measure(plan, shapes) if op.in_rows is None else measure_grid(shapes)
+    chosen = choose_backend(backend, device, unfit)
     if chosen == "triton" and plan.real == "float64":
         chosen = choose_backend(backend, device, "float64")
     if chosen != "reference" and chosen not in op.kernels:
@@ -205,6 +228,21 @@ def remembering[F: Callable[..., object]](function: F) -> F:
         return function(*arguments)
 
     return cast(F, call)
+
+
+class Steps(NamedTuple):
+    """How far apart an array of a `Grid` has its neighbours along each axis. Where it broadcasts, that is 0."""
+
+    outer: int
+    inner: int
+    column: int
+    columns: int
+
+    @classmethod
+    def of(cls, x: Array | None) -> "Steps":
+        outer, before, inner, after = (1, 1, 1, 1) if x is None else x.shape
+        column = 1 if after > 1 else inner * (before > 1)
+        return cls(before * inner * after * (outer > 1), after * (inner > 1), column, before * after)
 
 
 def gradient_waits(call: Call, plan: Plan) -> bool:

@@ -35,6 +35,7 @@ class Input(NamedTuple):
     name: str = ""  # in messages, if it is not the field's
     is_optional: bool = False
     dtype: str = ""  # if kernels take it in this type alone
+    narrow: tuple[str, ...] = ()  # types of codes that kernels read as they are, beside int32 and int64
 
     @property
     def takes_gradient(self) -> bool:
@@ -84,13 +85,15 @@ class Picks(NamedTuple, Generic[T]):
 MOST_SURPRISE = 50.0  # -log p[k] counts no further in that mean, so that a class can be masked
 
 
-def as_column[A: Array](labels: A | None) -> A:
-    """One label an item, in the padded layout."""
-    if len(getattr(labels, "shape", ())) != 1:
-        raise ValueError(
-            f"labels must be an array of shape (N,), not {getattr(labels, 'shape', type(labels).__name__)}"
-        )
-    return labels[:, None]  # type: ignore[index, return-value]
+class Grid(NamedTuple, Generic[T, Maybe]):
+    """Lets a `Batch` lie as masks do, with no offsets. Its items then run along an outer and an inner axis.
+
+    An array's shape is (outer, columns, inner, 1) or (outer, 1, inner, columns), where the columns are its classes
+    or its votes. One class column is the log-odds of class 1. Reliabilities and weights broadcast.
+    """
+
+    class_weights: Annotated[Maybe, Input("constants", ("K",))]  # "mean" is over the votes' sum of these
+    ignore_index: Annotated[T, Input("constants", ())]
 
 
 def inputs_of(part: type) -> dict[str, Input]:
@@ -122,6 +125,9 @@ class Op(Signature):
         kernels: by back end, the module whose `launch` runs it. It is imported on first use.
     """
 
+    in_grid: "Op | None" = None  # the same loss for a `Grid`, if it has kernels for one
+    in_rows: "Op | None" = None  # and from that, the way back
+
     def __init__(
         self,
         name: str,
@@ -146,7 +152,11 @@ class Op(Signature):
             batch["offsets"] = Input("codes", ("I + 1",), "offsets")
             batch |= {name: batch[name]._replace(dtype="int32") for name in ("labels", "annotators")}
             batch["weights"] = batch["weights"]._replace(is_optional=False)
+        if tables is Grid:
+            batch["labels"] = batch["labels"]._replace(narrow=("bool", "int8", "uint8"))
         super().__init__((*batch.values(), *own))
+        self.constants = tuple(place for place, x in enumerate(self.inputs) if x.kind == "constants")
+        self.settings = tuple(place for place in self.constants if not self.inputs[place].axes)  # single numbers
         self._lengths = [len(part) for part in (batch, *others)]
         OPS[name] = self
 
@@ -155,6 +165,12 @@ class Op(Signature):
 
     def with_picks(self) -> "Op":
         return self._variant("picked", has_head=self.has_head, has_picks=True)
+
+    def with_grid(self, kernels: Mapping[Backend, str]) -> "Op":
+        """For a loss that has no tables of its own."""
+        self.in_grid = Op(f"grid_{self.name}", self.formula, tables=Grid, kernels=kernels)
+        self.in_grid.in_rows = self
+        return self.in_grid
 
     def _variant(self, prefix: str, has_head: bool, has_picks: bool) -> "Op":
         name, tables, kernels = f"{prefix}_{self.name}", self.parts[1], self.kernels

@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from .arranging import grid_in_rows
 from .arrays import NUMPY, Array, Framework
 from .call import Call
 from .op import MEAN, MOST_SURPRISE, NONE, Batch, Head, Picks
@@ -135,6 +136,8 @@ def _find_votes(
 
 def loss(framework: Framework, call: Call, arrays: Sequence[Array | None]) -> Array:
     """An operation's formula, weighted and reduced."""
+    if op := call.op.in_rows:
+        call, arrays = call._replace(op=op), grid_in_rows(framework, op, call.real, arrays, call.reduction == MEAN)
     xp, (batch, tables, head, picks) = framework.xp, call.op.split(cast(Sequence[Array], arrays))
     votes = _find_votes(framework, call, batch, head, picks)
     losses = call.op.formula(framework, votes, tables)

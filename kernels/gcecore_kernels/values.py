@@ -30,25 +30,34 @@ def check_offsets(offsets: np.ndarray, slots: int) -> None:
 
 
 def check_votes(
-    labels: np.ndarray, offsets: np.ndarray | None, classes: int, annotators: np.ndarray | None = None, rows: int = 0
-) -> None:
-    """Raise an error that names the first bad offset, label or annotator, if there is one."""
+    labels: np.ndarray, offsets: np.ndarray | None, classes: int, annotators: np.ndarray | None = None, rows: int = 0,
+    ignore_index: float | None = None,
+) -> None:  # fmt: skip
+    """Raise an error that names the first bad offset, label or annotator, if there is one. Annotators broadcast."""
     if offsets is not None:
         check_offsets(offsets, labels.size)
-        labels = labels[: offsets[-1]]
-    if labels.size and labels.max() >= classes:
-        at = np.argwhere(labels >= classes)[0].tolist()
-        raise ValueError(f"labels{at} is {labels[tuple(at)]}, but class_logits has only K = {classes} classes")
+        labels, annotators = labels[: offsets[-1]], None if annotators is None else annotators[: offsets[-1]]
+    ignored = -1 if ignore_index is None else int(ignore_index)
+    if labels.size and labels.max() >= classes and (strays := (labels >= classes) & (labels != ignored)).any():
+        at = _first(strays)
+        raise ValueError(
+            f"labels{list(at)} is {labels[at]}, but class_logits has only K = {classes} classes"
+            + f". If it means no vote, pass ignore_index={labels[at]}" * (int(labels[at]) in (255, 65_535))
+        )
     if annotators is not None:
-        annotators = annotators[: len(labels)]
-        if (strays := (labels >= 0) & ((annotators < 0) | (annotators >= rows))).any():
-            at = np.argwhere(strays)[0].tolist()
+        strays = (labels >= 0) & (labels != ignored) & ((annotators < 0) | (annotators >= rows))
+        if strays.any():
+            at = tuple(np.remainder(_first(strays)[labels.ndim - annotators.ndim :], annotators.shape).tolist())
             raise ValueError(
-                f"annotators{at} is {annotators[tuple(at)]}, but the codes are from 0 to R - 1 = {rows - 1}"
+                f"annotators{list(at)} is {annotators[at]}, but the codes are from 0 to R - 1 = {rows - 1}"
             )
+
+
+def _first(marks: np.ndarray) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(marks.argmax(), marks.shape)))
 
 
 def check_rows(rows: np.ndarray, items: int) -> None:
     if rows.size and rows.max() >= items:
-        at = int((rows >= items).argmax())
-        raise ValueError(f"rows[{at}] is {rows[at]}, but the votes have only {items:,} items, whose rows start at 0")
+        at = _first(rows >= items)
+        raise ValueError(f"rows{list(at)} is {rows[at]}, but the votes have only {items:,} items, numbered from 0")

@@ -13,9 +13,17 @@ from gcecore_bindings.torch.tensors import TORCH, types_of
 from gcecore_kernels.call import make_call, make_plan, shapes_of
 from gcecore_kernels.gpu.frame import rescale
 from gcecore_kernels.ops.crowd import CROWD, LINEAR_CROWD, PICKED_CROWD
-from gcecore_kernels.ops.tgce import LINEAR_TGCE, TGCE
+from gcecore_kernels.ops.tgce import GRID_TGCE, LINEAR_TGCE, TGCE
 
-TYPES = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "int32": "i32", "int64": "i64"}
+TYPES = {
+    "float32": "fp32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "uint8": "u8",
+    "bool": "i1",
+    "int32": "i32",
+    "int64": "i64",
+}
 
 
 def empty(*shape, dtype="float32"):
@@ -50,6 +58,16 @@ def launch(
     op.kernel("triton").launch(run, call, arrays, () if plain else plan.differentiable, upstream)
 
 
+def launch_grid(run, z, labels, a, reduction="mean", real="float32", code="uint8", options=False):
+    votes, classes = empty(*labels, dtype=code), max(z[1] * z[3], 2)
+    arrays = [empty(*z, dtype=real), votes, None, None, a and empty(*a), empty(*labels) if options else None, empty()]
+    arrays += [empty() if options else None, empty(classes) if options else None, empty()]
+    plan = make_plan(TORCH, GRID_TGCE, types_of(GRID_TGCE, arrays), "float32", "int64")
+    call = make_call(GRID_TGCE, plan, shapes_of(arrays), reduction, "triton", "cuda")
+    upstream = empty(call.items) if reduction == "none" else None
+    GRID_TGCE.kernel("triton").launch(run, call, arrays, plan.differentiable if a else (), upstream)
+
+
 def launch_variants(run):
     """Every path of every kernel: each flag both ways, each type, and tiles from the narrowest to the widest."""
     for classes, votes in [(2, 1), (2, 50), (10, 5), (16, 50), (17, 1), (17, 50), (100, 10), (1_000, 5), (100_000, 50)]:
@@ -64,6 +82,10 @@ def launch_variants(run):
         launch(run, op, 10, 5, csr=csr, width=width)
     for classes, votes in ((2, 5), (100, 1)):
         launch(run, PICKED_CROWD, classes, votes)
+    masks = 2, 3, 4_096, 1
+    for classes, a in ((1, masks), (4, (1, 3, 1, 1)), (21, (2, 1, 4_096, 1)), (150, None)):
+        launch_grid(run, (2, classes, 4_096, 1), masks, a, code="bool" if classes == 1 else "uint8")
+    launch_grid(run, (2, 1, 4_096, 21), masks, masks, "none", "bfloat16", "int64", options=True)
     for real in ("float32", "bfloat16"):
         run(rescale, 1, [empty(), 1_000, empty(1_000, dtype=real)], [], BLOCK=1024)
 

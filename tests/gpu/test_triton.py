@@ -29,7 +29,7 @@ def test_every_variant_compiles_with_no_spill(python, capability):
     found = json.loads(python(program, capability, TRITON_INTERPRET="0"))
     assert {name.partition("(")[0] for name in found} == {
         "survey", "pick", "tgce", "rescale", "head_logits", "hidden_gradient", "table_gradient",
-        "enrol", "find_factors", "crowd", "write_gradients", "expected_pulls",
+        "enrol", "find_factors", "crowd", "write_gradients", "expected_pulls", "survey_grid", "tgce_grid",
     }  # fmt: skip
     assert {name: usage for name, usage in found.items() if usage["STACK"] or usage["LOCAL"]} == {}
 

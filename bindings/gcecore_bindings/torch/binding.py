@@ -3,17 +3,31 @@
 from collections.abc import Sequence
 from typing import cast
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from gcecore_kernels import reference, values
+from gcecore_kernels.arranging import arrange, worth_of
 from gcecore_kernels.arrays import DType
-from gcecore_kernels.call import Call, Plan, Shapes, coerce, gradient_waits, make_call, make_plan, remembering
-from gcecore_kernels.op import MEAN, SUM, THRESHOLD, WEIGHTS, Backend, Op, Q, Reduction
+from gcecore_kernels.axes import PLAIN, Arguments, Axes, is_plain
+from gcecore_kernels.axes import check_votes as check_votes_on_axes
+from gcecore_kernels.call import (
+    Call,
+    Plan,
+    Shapes,
+    coerce,
+    gradient_waits,
+    make_call,
+    make_plan,
+    reduction_code,
+    remembering,
+)
+from gcecore_kernels.op import LABELS, MEAN, OFFSETS, THRESHOLD, Backend, Op, Q, Reduction
 
 from .autograd import fused
-from .tensors import DTYPES, TORCH, Tensors, are_plain, check_votes, find_votes, is_transformed, types_of
+from .tensors import DTYPES, TORCH, Tensors, are_plain, check_votes, is_eager, is_transformed, types_of
 
 
 def _prepare(
@@ -36,15 +50,14 @@ def checked(
     q, threshold = (None if isinstance(x, Tensor) else x for x in (arguments[Q], arguments[THRESHOLD]))
     if not is_compiling:  # where a comparison would tie the graph to this value
         values.check_settings(q, threshold)
-    constants = arguments[WEIGHTS : THRESHOLD + 1]
     if is_transformed():
         unfit = "torch.func or forward-mode derivatives"
-    elif torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in constants):
+    elif torch.is_grad_enabled() and any(getattr(arguments[x], "requires_grad", False) for x in op.constants):
         unfit = "gradients by weights, q or threshold"
-    shapes = tuple([x.shape if isinstance(x, Tensor) else () for x in arguments])
+    shapes = tuple([x.shape if isinstance(x, Tensor) else None if x is None else () for x in arguments])
     options = reduction, backend, "cpu" if z is None or z.is_cpu else z.device.type, unfit, bool(is_sparse)
     plan, call = (_prepare if is_compiling else _remembered)(op, dtypes, shapes, *options)
-    for place in (Q, THRESHOLD):
+    for place in op.settings:
         if arguments[place] is not None:
             tensors[place] = _setting(
                 cast("Tensor | float", arguments[place]), DTYPES[plan.real], z.device, is_compiling
@@ -62,22 +75,48 @@ def evaluate(
     arguments: Sequence[Tensor | float | None],
     reduction: Reduction,
     backend: Backend,
+    axes: Axes = PLAIN,
     group: "dist.ProcessGroup | None" = None,
     is_sparse: bool = False,
 ) -> Tensor:
     """An operation's loss, from one argument for each of its inputs."""
+    if axes.class_weights is not None:
+        axes = axes._replace(class_weights=_class_weights(axes.class_weights, arguments[0]))
+    if group is not None and reduction_code(reduction) == MEAN:
+        return _share_of_mean(evaluate(op, arguments, "sum", backend, axes, None, is_sparse), arguments, axes, group)
+    if is_plain(arguments, axes):
+        return _evaluate(op, arguments, reduction, backend, is_sparse)
+    plan = make_plan(TORCH, op, types_of(op, arguments), "float32", "int64")
+    arranged = arrange(TORCH, op, plan, arguments, axes, reduction, backend)
+    try:
+        return arranged.shaped(torch, _evaluate(arranged.op, arranged.arguments, reduction, backend, is_sparse))
+    except ValueError:
+        if is_eager() and cast(Tensor, arguments[LABELS]).is_cpu:
+            check_votes_on_axes(op, arguments, axes, lambda x: x.numpy(force=True))
+        raise
+
+
+def _class_weights(given: object, z: object) -> Tensor:
+    device = z.device if isinstance(z, Tensor) else None
+    if isinstance(given, (list, tuple, np.ndarray)):
+        is_double = getattr(z, "dtype", None) == torch.float64
+        return torch.tensor(given, dtype=torch.float64 if is_double else torch.float32, device=device)
+    if not isinstance(given, Tensor):
+        raise TypeError(f"class_weights must be a tensor or a list, not {type(given).__name__}")
+    return given.to(device)
+
+
+def _evaluate(
+    op: Op, arguments: Sequence[Tensor | float | None], reduction: Reduction, backend: Backend, is_sparse: bool
+) -> Tensor:
     plan, call, tensors = checked(op, arguments, reduction, backend, is_sparse)
-    is_shared = group is not None and call.reduction == MEAN
-    call = call._replace(reduction=SUM) if is_shared else call
     if call.backend == "reference":
-        loss = cast(Tensor, reference.loss(TORCH, call, tensors))
-    else:
-        loss = fused(call, tensors, plan.differentiable, gradient_waits(call, plan))
-    return _share_of_mean(loss, tensors, group) if is_shared else loss
+        return cast(Tensor, reference.loss(TORCH, call, tensors))
+    return fused(call, tensors, plan.differentiable, gradient_waits(call, plan))
 
 
 def _setting(value: Tensor | float, dtype: torch.dtype, device: torch.device, is_compiling: bool) -> Tensor:
-    """q or the threshold as a tensor. Filling one on the device needs no copy from the host."""
+    """A single number as a tensor. Filling one on the device needs no copy from the host."""
     if isinstance(value, Tensor):
         return value.to(device)
     if is_compiling:  # a float stays an input of the graph only as an operand
@@ -85,12 +124,12 @@ def _setting(value: Tensor | float, dtype: torch.dtype, device: torch.device, is
     return torch.scalar_tensor(float(value), dtype=dtype, device=device)
 
 
-def _share_of_mean(total: Tensor, tensors: Tensors, group: "dist.ProcessGroup | None") -> Tensor:
+def _share_of_mean(total: Tensor, arguments: Arguments, axes: Axes, group: "dist.ProcessGroup | None") -> Tensor:
     """DistributedDataParallel averages over ranks, so each divides its sum by the mean number of votes."""
     if not isinstance(group, dist.ProcessGroup):
         raise TypeError(
             f"group must be a process group, such as torch.distributed.group.WORLD, not {type(group).__name__}"
         )
-    votes = find_votes(tensors).sum()
+    votes = cast(Tensor, worth_of(TORCH, total.dtype, arguments[LABELS].long(), arguments[OFFSETS], axes)).sum()
     dist.all_reduce(votes, group=group)
-    return total * dist.get_world_size(group) / votes.clamp(min=1)
+    return total * dist.get_world_size(group) / votes.where(votes != 0, 1)

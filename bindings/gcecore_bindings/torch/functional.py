@@ -1,10 +1,12 @@
 """The losses as functions of tensors."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from gcecore_kernels.op import Backend, Reduction, as_column
+from gcecore_kernels.axes import Axes, as_one_vote
+from gcecore_kernels.op import Backend, Reduction
 from gcecore_kernels.ops.confusion import CONFUSION
 from gcecore_kernels.ops.crowd import CROWD, LINEAR_CROWD, as_confusions
 from gcecore_kernels.ops.tgce import DEFAULT_Q, LINEAR_TGCE, TGCE
@@ -27,6 +29,10 @@ def tgce_loss(
     weights: Tensor | None = None,
     threshold: float | Tensor | None = None,
     group: "ProcessGroup | None" = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: Tensor | Sequence[float] | None = None,
+    binary: bool = False,
 ) -> Tensor:
     """The truncated generalised cross-entropy of a crowd's votes. See `gcecore.tgce_loss` for the arguments.
 
@@ -40,7 +46,8 @@ def tgce_loss(
     0.2594
     """
     batch = class_logits, labels, offsets, None, reliability_logits, weights, q, threshold
-    return evaluate(TGCE, batch, reduction, backend, group)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(TGCE, batch, reduction, backend, axes, group)
 
 
 def linear_tgce_loss(
@@ -60,6 +67,10 @@ def linear_tgce_loss(
     extra_logits: Tensor | None = None,
     sparse: bool = False,
     group: "ProcessGroup | None" = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: Tensor | Sequence[float] | None = None,
+    binary: bool = False,
 ) -> Tensor:
     """`tgce_loss` with the reliability head inside. See `gcecore.linear_tgce_loss`.
 
@@ -67,7 +78,8 @@ def linear_tgce_loss(
         sparse: give `weight` and `bias` sparse gradients, which hold only the batch's annotators.
     """
     batch = class_logits, labels, offsets, annotators, extra_logits, weights, q, threshold
-    return evaluate(LINEAR_TGCE, (*batch, hidden, weight, bias), reduction, backend, group, sparse)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(LINEAR_TGCE, (*batch, hidden, weight, bias), reduction, backend, axes, group, sparse)
 
 
 def gce_loss(
@@ -77,9 +89,14 @@ def gce_loss(
     q: float | Tensor = DEFAULT_Q,
     reduction: Reduction = "mean",
     backend: Backend = "auto",
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: Tensor | Sequence[float] | None = None,
+    binary: bool = False,
 ) -> Tensor:
     """The generalised cross-entropy, for one label an item. See `gcecore.gce_loss`."""
-    return tgce_loss(class_logits, None, as_column(labels), q=q, reduction=reduction, backend=backend)
+    votes, axes = as_one_vote(labels, class_logits, Axes(axis, ignore_index, class_weights, binary))
+    return evaluate(TGCE, (class_logits, votes, None, None, None, None, q, None), reduction, backend, axes)
 
 
 def crowd_loss(
@@ -97,6 +114,10 @@ def crowd_loss(
     threshold: float | Tensor | None = None,
     sparse: bool = False,
     group: "ProcessGroup | None" = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: Tensor | Sequence[float] | None = None,
+    binary: bool = False,
 ) -> Tensor:
     """The negative log-likelihood of a crowd's votes. See `gcecore.crowd_loss`, and `tgce_loss` for `group`.
 
@@ -104,7 +125,8 @@ def crowd_loss(
         sparse: give the confusions' `bias` and `diagonal` sparse gradients, which hold only the batch's annotators.
     """
     batch = class_logits, labels, offsets, annotators, reliability_logits, weights, q, threshold
-    return evaluate(CROWD, (*batch, *as_confusions(confusions)), reduction, backend, group, sparse)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(CROWD, (*batch, *as_confusions(confusions)), reduction, backend, axes, group, sparse)
 
 
 def linear_crowd_loss(
@@ -125,11 +147,16 @@ def linear_crowd_loss(
     extra_logits: Tensor | None = None,
     sparse: bool = False,
     group: "ProcessGroup | None" = None,
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: Tensor | Sequence[float] | None = None,
+    binary: bool = False,
 ) -> Tensor:
     """`crowd_loss` with the reliability head inside, as in `linear_tgce_loss`. `sparse` applies to every table."""
     batch = class_logits, labels, offsets, annotators, extra_logits, weights, q, threshold
+    axes = Axes(axis, ignore_index, class_weights, binary)
     arguments = *batch, *as_confusions(confusions), hidden, weight, bias
-    return evaluate(LINEAR_CROWD, arguments, reduction, backend, group, sparse)
+    return evaluate(LINEAR_CROWD, arguments, reduction, backend, axes, group, sparse)
 
 
 def confusion_loss(
@@ -141,7 +168,12 @@ def confusion_loss(
     offsets: Tensor | None = None,
     reduction: Reduction = "mean",
     backend: Backend = "auto",
+    axis: int | None = None,
+    ignore_index: int | None = None,
+    class_weights: Tensor | Sequence[float] | None = None,
+    binary: bool = False,
 ) -> Tensor:
     """The negative log-likelihood of each vote under its annotator's confusion matrix. See `gcecore.confusion_loss`."""
     batch = class_logits, labels, offsets, annotators, None, None, 0.0, None
-    return evaluate(CONFUSION, (*batch, confusion_logits), reduction, backend)
+    axes = Axes(axis, ignore_index, class_weights, binary)
+    return evaluate(CONFUSION, (*batch, confusion_logits), reduction, backend, axes)

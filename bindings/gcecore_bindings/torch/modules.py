@@ -1,10 +1,12 @@
 """The losses as modules."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gcecore_kernels.axes import check_axes
 from gcecore_kernels.call import choose_backend, reduction_code
 from gcecore_kernels.op import Backend, Reduction
 from gcecore_kernels.ops.tgce import DEFAULT_Q
@@ -17,6 +19,12 @@ from .starting import Starting
 class TGCELoss(nn.Module):
     """`tgce_loss` with its settings. They are attributes, and may be changed between calls."""
 
+    # A module that was pickled without these has them from here.
+    axis: int | None = None
+    ignore_index: int | None = None
+    class_weights: Tensor | Sequence[float] | None = None
+    binary: bool = False
+
     def __init__(
         self,
         q: float = DEFAULT_Q,
@@ -24,12 +32,20 @@ class TGCELoss(nn.Module):
         backend: Backend = "auto",
         threshold: float | None = None,
         group: "torch.distributed.ProcessGroup | None" = None,
+        *,
+        axis: int | None = None,
+        ignore_index: int | None = None,
+        class_weights: Tensor | Sequence[float] | None = None,
+        binary: bool = False,
     ) -> None:
         super().__init__()
         check_settings(q, threshold)
+        check_axes(axis, ignore_index, binary)
         reduction_code(reduction)
         choose_backend(backend, "cpu")
         self.q, self.reduction, self.backend, self.threshold, self.group = (q, reduction, backend, threshold, group)
+        self.axis, self.ignore_index, self.binary = axis, ignore_index, binary
+        self.class_weights = class_weights
 
     def forward(
         self,
@@ -42,6 +58,7 @@ class TGCELoss(nn.Module):
         return tgce_loss(
             class_logits, reliability_logits, labels, offsets=offsets, weights=weights,
             q=self.q, reduction=self.reduction, backend=self.backend, threshold=self.threshold, group=self.group,
+            axis=self.axis, ignore_index=self.ignore_index, class_weights=self.class_weights, binary=self.binary,
         )  # fmt: skip
 
     def extra_repr(self) -> str:

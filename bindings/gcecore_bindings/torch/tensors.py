@@ -28,6 +28,7 @@ TORCH = Framework(
         offsets[1:].contiguous(), torch.arange(slots, dtype=offsets.dtype, device=offsets.device), right=True
     ),
     segment_sum=lambda values, segments, size: values.new_zeros(size).index_add(0, segments, values),
+    is_contiguous=lambda x: x.is_contiguous(),
 )
 
 
@@ -102,4 +103,5 @@ def check_votes(call: Call, tensors: Tensors) -> None:
         return
     offsets, annotators = (x if x is None else x.numpy(force=True) for x in (tensors[OFFSETS], tensors[ANNOTATORS]))
     labels = cast(Tensor, tensors[LABELS]).numpy(force=True)
-    values.check_votes(labels, offsets, call.classes, annotators, call.annotators)
+    ignore_index = float(cast(Tensor, tensors[-1])) if call.op.in_rows else None
+    values.check_votes(labels, offsets, call.classes, annotators, call.annotators, ignore_index)

@@ -17,8 +17,8 @@ def read_settings(
     q = tl.load(q).to(tl.float32)
     log_threshold = tl.log(tl.load(threshold).to(tl.float32) if HAS_THRESHOLD else tl.full((), 1 / K, tl.float32))
     is_valid = (tl.load(findings + 1) == 0) & (q >= 0) & (q <= 1) & (log_threshold < 0) & (log_threshold > -104)
-    factor = 1 / tl.maximum(tl.load(findings), 1).to(tl.float32) if IS_MEAN else tl.full((), 1, tl.float32)
-    return q, log_threshold, factor, tl.where(is_valid, 0, float("nan"))
+    count = tl.load(findings).to(tl.float32) if IS_MEAN else tl.full((), 1, tl.float32)
+    return q, log_threshold, 1 / tl.where(count == 0, 1, count), tl.where(is_valid, 0, float("nan"))
 
 
 @triton.jit

@@ -23,27 +23,31 @@ def log1p(x: Tensor) -> Tensor:
 @triton.jit
 def logits_of(
     class_logits: Tensor, row: Tensor, is_item: Tensor, first: Tensor,
-    K: constexpr, CLASSES: constexpr,
+    K: constexpr, CLASSES: constexpr, plane: Tensor = None, IS_BINARY: constexpr = False,
 ) -> tuple[Tensor, ...]:  # fmt: skip
-    """(ITEMS, CLASSES): the class logits from `first` on, where they are, and which exist."""
+    """(ITEMS, CLASSES): the class logits from `first` on, where they are, and which exist.
+
+    They lie in rows, or else each class has a `plane` of that size. With IS_BINARY, class 0's is 0 and lies nowhere.
+    """
     k = first + tl.arange(0, CLASSES)[None, :]
-    index, inside = row[:, None] * K + k, is_item[:, None] & (k < K)
+    index = row[:, None] * K + k if plane is None else row[:, None] + k.to(tl.int64) * plane
+    inside = is_item[:, None] & (k < K) & (k >= IS_BINARY)
     return (tl.load(class_logits + index, inside, 0).to(tl.float32) + tl.where(k < K, 0, -float("inf")), index, inside)
 
 
 @triton.jit
 def softmax_terms(
     class_logits: Tensor, row: Tensor, is_item: Tensor,
-    K: constexpr, CLASSES: constexpr,
+    K: constexpr, CLASSES: constexpr, plane: Tensor = None, IS_BINARY: constexpr = False,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     """Each item's top logit, and its sum of exp(z - top) less the top's own 1, which would swamp the rest.
 
     Every lane keeps that pair for the classes that it has seen, at one exp for each.
     """
-    tops, _, _ = logits_of(class_logits, row, is_item, 0, K, CLASSES)
+    tops, _, _ = logits_of(class_logits, row, is_item, 0, K, CLASSES, plane, IS_BINARY)
     rests = tl.zeros_like(tops)
     for first in range(CLASSES, K, CLASSES):
-        z, _, _ = logits_of(class_logits, row, is_item, first, K, CLASSES)
+        z, _, _ = logits_of(class_logits, row, is_item, first, K, CLASSES, plane)
         ratio = tl.where(z == -float("inf"), 0, tl.exp(-tl.abs(z - tops)))
         rests = tl.where(z > tops, (rests + 1) * ratio, rests + ratio)
         tops = tl.where(z > tops, z, tops)

@@ -20,42 +20,56 @@ def index_of(item: Vec, label: Vec, classes: int) -> Vec:
 
 
 @inline
-def _is_last(left: int, classes: int) -> bool:
+def _is_last(left: int, columns: int) -> bool:
     """Whether transposing in place would overrun the tile, so that the block must go by way of spare space."""
-    return left < LANES * (classes + 1)
+    return left < LANES * (columns + 1)
 
 
 @outline
-def softmax(tile: Tile, z: Pointer, d_class: Pointer, items: int, classes: int) -> None:
-    """Fill `columns`, `top`, `exps`, `rest` and `log_sum`, and clear `pulls`."""
-    order, size = padding_order(classes), items * classes
-    for start in range(0, size, LANES * classes):
-        rows = z + start
-        if _is_last(size - start, classes):
-            copy(rows, tile.partial, size - start)
-            rows = tile.partial
-        to_columns(rows, classes, order, tile.columns + start)
+def into_blocks(rows: Pointer, items: int, columns: int, blocks: Pointer, spare: Pointer) -> None:
+    order, size = padding_order(columns), items * columns
+    for start in range(0, size, LANES * columns):
+        source = rows + start
+        if _is_last(size - start, columns):
+            copy(source, spare, size - start)
+            source = spare
+        to_columns(source, columns, order, blocks + start)
+
+
+@outline
+def out_of_blocks(rows: Pointer, items: int, columns: int, blocks: Pointer, spare: Pointer) -> None:
+    order, size = packing_order(columns), items * columns
+    for start in range(0, size, LANES * columns):
+        is_last = _is_last(size - start, columns)
+        to_rows(spare if is_last else rows + start, columns, order, blocks + start)
+        if is_last:
+            copy(spare, rows + start, min(size - start, LANES * columns))
+
+
+@outline
+def softmax_of_blocks(tile: Tile, items: int, classes: int, coming: Pointer, going: Pointer) -> None:
+    """From `columns`, fill `top`, `exps`, `rest` and `log_sum`, and clear `pulls`. Meanwhile, ask for two runs."""
     for i in range(0, items, LANES):
         start, end = i * classes, (i + LANES) * classes
         top = load(tile.columns + start)
         for at in range(start + LANES, end, LANES):
             top = maximum(load(tile.columns + at), top)
-        below = ties = full(z, 0)
+        below = ties = full(top, 0)
         for at in range(start, end, LANES):
-            prefetch(z + (size + at))
-            prefetch(d_class + at)
+            prefetch(coming + at)
+            prefetch(going + at)
             below, ties = add_exps(load(tile.columns + at) - top, tile.exps + at, below, ties)
-            store(tile.pulls + at, full(z, 0))
+            store(tile.pulls + at, full(top, 0))
         store(tile.top + i, top)
         finish_softmax(tile, i, below, ties)
 
 
 @outline
-def class_gradient(tile: Tile, d_class: Pointer, items: int, classes: int) -> None:
-    """d_class = p * (the item's pull) - (the pull on each class), from `pulls`."""
+def gradient_of_blocks(tile: Tile, items: int, classes: int) -> None:
+    """Put p * (the item's pull) - (the pull on each class) in `columns`, from `pulls`."""
     for i in range(0, items, LANES):
         start, end = i * classes, (i + LANES) * classes
-        pull = other_pull = full(d_class, 0)
+        pull = other_pull = full(tile.pulls, 0)
         for at in range(start, end, LANES):
             pull -= load(tile.pulls + at)
             other_pull -= where(load(tile.exps + at) == 1, 0, load(tile.pulls + at))
@@ -65,9 +79,14 @@ def class_gradient(tile: Tile, d_class: Pointer, items: int, classes: int) -> No
             gradient = where(is_sure & (exps == 1), d_top, where(pull == 0, pulls, exps * scale + pulls))
             store(tile.columns + at, gradient)
 
-    order, size = packing_order(classes), items * classes
-    for start in range(0, size, LANES * classes):
-        is_last = _is_last(size - start, classes)
-        to_rows(tile.partial if is_last else d_class + start, classes, order, tile.columns + start)
-        if is_last:
-            copy(tile.partial, d_class + start, min(size - start, LANES * classes))
+
+@inline
+def softmax(tile: Tile, z: Pointer, d_class: Pointer, items: int, classes: int) -> None:
+    into_blocks(z, items, classes, tile.columns, tile.partial)
+    softmax_of_blocks(tile, items, classes, z + items * classes, d_class)
+
+
+@inline
+def class_gradient(tile: Tile, d_class: Pointer, items: int, classes: int) -> None:
+    gradient_of_blocks(tile, items, classes)
+    out_of_blocks(d_class, items, classes, tile.columns, tile.partial)

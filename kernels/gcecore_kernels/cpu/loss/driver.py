@@ -13,7 +13,7 @@ from numba import types
 
 from ...op import MEAN, NONE, Batch, Head, Op, Picks
 from ..layout import MAX_CHUNKS, Layout, count_chunks, first_item, start_of, survey, take_tile
-from ..runtime.buffers import Buffer, bytes_each, clear, commit, prefer_huge_pages, read, read_codes, scalar, tile_of
+from ..runtime.buffers import Buffer, clear, commit, read, read_codes, scalar, tile_of, will_write
 from ..runtime.jit import Function, inline
 from ..runtime.kernel import Fault, by_precision
 from ..runtime.memory import Pointer, free, item_size, malloc, on_stack, pointer
@@ -60,13 +60,13 @@ class Plan(NamedTuple):
 
 
 @inline
-def _settings(
-    job: Job, batch: Batch[Buffer, Buffer], smoothing: float, count: int, wants_gradient: bool, real: Pointer
+def settings_of(
+    job: Job, batch: Batch[Buffer, Buffer], smoothing: float, count: float, wants_gradient: bool, real: Pointer
 ) -> Settings:
     q, threshold = scalar(batch.q), scalar(batch.threshold) if batch.threshold.size else 1 / job.classes
     if 0 < q < (1e-20 if item_size(real) == 4 else 1e-100):  # the limit is exact by now, and 1 / q may overflow
         q = 0.0
-    factor = 1 / max(count, 1) if job.reduction == MEAN else 1.0
+    factor = 1 / count if job.reduction == MEAN and count else 1.0
     return Settings(
         q,
         threshold,
@@ -79,6 +79,11 @@ def _settings(
         job.upstream.size > 0 and job.reduction == NONE,
         wants_gradient,
     )
+
+
+@inline
+def are_valid(settings: Settings) -> bool:
+    return 0 <= settings.q <= 1 and 0 < settings.threshold < 1
 
 
 @inline
@@ -104,11 +109,12 @@ def _chunk_runner(start_chunk: Function, run_tile: Function) -> Function:
         layout, classes = Layout(job.items, batch.labels.size, batch.offsets), job.classes
         first = first_item(layout, ITEM_COST + classes, plan.slot_cost, chunk, plan.chunks)
         end = first_item(layout, ITEM_COST + classes, plan.slot_cost, chunk + 1, plan.chunks)
-        memory = malloc(lay_out(0, real, classes, plan.room, job.width).end)
+        most = items_per_tile(classes)
+        memory = malloc(lay_out(0, real, most, classes, plan.room, job.width).end)
         if not memory:
             plan.fault[0] = Fault.MEMORY.value
             return
-        tile, most, loss = lay_out(memory, real, classes, plan.room, job.width), items_per_tile(classes), 0.0
+        tile, loss = lay_out(memory, real, most, classes, plan.room, job.width), 0.0
         start_chunk(state, chunk)
         while first < end:
             items = take_tile(layout, first, min(most, end - first), TILE_SLOTS, tile.bounds)
@@ -148,11 +154,6 @@ def _chunk_runner(start_chunk: Function, run_tile: Function) -> Function:
     return run_chunk
 
 
-@inline
-def _will_write(output: Buffer) -> None:
-    prefer_huge_pages(output.address, output.size * bytes_each(output))
-
-
 _sums, _fault = on_stack(types.float64, MAX_CHUNKS), on_stack(types.int64, 1)
 
 
@@ -170,8 +171,8 @@ def _call_runner(passes: Passes) -> Function:
         layout, fault = Layout(job.items, batch.labels.size, batch.offsets), _fault()
         fault[0], votes, widest = survey(layout, batch.labels, job.classes, batch.annotators, job.annotators)
         count = votes if items < 0 else items
-        settings = _settings(job, batch, smoothing, count, d_batch.class_logits.size > 0, real)
-        if not (0 <= settings.q <= 1 and 0 < settings.threshold < 1):
+        settings = settings_of(job, batch, smoothing, float(count), d_batch.class_logits.size > 0, real)
+        if not are_valid(settings):
             return Fault.SETTINGS.value
         if fault[0]:
             return fault[0]
@@ -180,7 +181,7 @@ def _call_runner(passes: Passes) -> Function:
         roster, memory, d_reliability, has_rows = everyone(job, batch.annotators), 0, d_batch.reliability_logits, False
         if d_head is not None:
             has_rows = d_head.weight.size > 0 or d_head.bias.size > 0
-            _will_write(d_head.hidden)
+            will_write(d_head.hidden)
         if head is not None or tables is not None:  # noqa: SIM102  Numba prunes this test only if it stands alone
             if has_rows or job.touched.size or job.annotators * annotator_cost > used * GROUPING_COST:
                 if max(layout.slots, job.annotators) >= 1 << 31:
@@ -193,8 +194,8 @@ def _call_runner(passes: Passes) -> Function:
                 after = (memory + item_size(real) * spare + 7) & -8
                 roster = voters(job, layout, batch.labels, batch.annotators, tables is not None, after)
 
-        _will_write(d_batch.class_logits)
-        _will_write(d_reliability)
+        will_write(d_batch.class_logits)
+        will_write(d_reliability)
         slot_cost += SLOT_COST + job.width
         chunks = count_chunks(job.items * (ITEM_COST + job.classes) + used * slot_cost, CHUNK_COST)
         state, chunks = begin(job, tables, d_tables, roster, used, chunks, real)

@@ -88,9 +88,8 @@ def _codes(space: Pointer) -> Pointer:
 
 
 @inline
-def lay_out(address: int, real: Pointer, classes: int, slots: int, width: int) -> Tile:
+def lay_out(address: int, real: Pointer, items: int, classes: int, slots: int, width: int) -> Tile:
     """Cut a tile out of the memory at an address. From address 0, `end` is the size that it needs."""
-    items = items_per_tile(classes)
     logit = items * padded(classes) + LANES * (LANES + 1)
     item, slot = padded(items) + 2 * LANES, padded(slots) + 2 * LANES
     a = pointer((address + CACHE_LINE - 1) & -CACHE_LINE, real)

@@ -16,8 +16,11 @@ from .memory import CACHE_LINE, Pointer, item_size, malloc, pointer
 from .simd import LANES, Vec, convert, first_lanes, from_float16, load, maximum, reinterpret, store, to_float16, where
 
 # The numbers are those of XLA_FFI_DataType, so XLA's buffers need no translation.
-INT32, INT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16 = 4, 5, 10, 11, 12, 16
+BOOL, INT8, INT32, INT64, UINT8, FLOAT16, FLOAT32, FLOAT64, BFLOAT16 = 1, 2, 4, 5, 6, 10, 11, 12, 16
 FORMATS = {
+    "bool": BOOL,
+    "int8": INT8,
+    "uint8": UINT8,
     "int32": INT32,
     "int64": INT64,
     "float16": FLOAT16,
@@ -39,8 +42,15 @@ BUFFER = types.NamedUniTuple(types.int64, 3, Buffer)
 
 
 @inline
-def _is_native(buffer: Buffer, like: Pointer) -> bool:
+def is_native(buffer: Buffer, like: Pointer) -> bool:
     return buffer.format == (FLOAT32 if item_size(like) == 4 else FLOAT64)
+
+
+@inline
+def load_half(address: int, index: int, mask: Vec, kind: int) -> Vec:
+    """16-bit reals as float32."""
+    bits = load(pointer(address, np.int16) + index, mask, 0)
+    return from_float16(bits) if kind == FLOAT16 else reinterpret(convert(bits, np.int32) << 16)
 
 
 @outline
@@ -50,15 +60,15 @@ def _widen(buffer: Buffer, start: int, size: int, scratch: Pointer) -> None:
         if buffer.format == FLOAT32:
             x = load(pointer(buffer.address, np.float32) + (start + i), mask, 0)
         else:
-            bits = load(pointer(buffer.address, np.int16) + (start + i), mask, 0)
-            x = from_float16(bits) if buffer.format == FLOAT16 else reinterpret(convert(bits, np.int32) << 16)
+            x = load_half(buffer.address, start + i, mask, buffer.format)
         store(scratch + i, convert(x, scratch))
 
 
 @outline
-def _narrow(buffer: Buffer, start: int, size: int, scratch: Pointer) -> None:
+def narrow(buffer: Buffer, start: int, size: int, scratch: Pointer, step: int) -> None:
+    """Write reals, from vectors that lie `step` vectors apart, to a buffer of a narrower type."""
     for i in range(0, size, LANES):
-        mask, x = first_lanes(size - i), convert(load(scratch + i), np.float32)
+        mask, x = first_lanes(size - i), convert(load(scratch + i * step), np.float32)
         if buffer.format == FLOAT32:
             store(pointer(buffer.address, np.float32) + (start + i), x, mask)
         elif buffer.format == FLOAT16:
@@ -72,21 +82,21 @@ def _narrow(buffer: Buffer, start: int, size: int, scratch: Pointer) -> None:
 @inline
 def tile_of(buffer: Buffer, start: int, scratch: Pointer) -> Pointer:
     """Where a kernel works on the reals from `start` on. Pass it to `commit` after writing there."""
-    return pointer(buffer.address, scratch) + start if _is_native(buffer, scratch) else scratch
+    return pointer(buffer.address, scratch) + start if is_native(buffer, scratch) else scratch
 
 
 @inline
 def read(buffer: Buffer, start: int, size: int, scratch: Pointer) -> Pointer:
     """The reals buffer[start:start + size]. Scratch space has room for a whole last vector."""
-    if buffer.size and not _is_native(buffer, scratch):
+    if buffer.size and not is_native(buffer, scratch):
         _widen(buffer, start, size, scratch)
     return tile_of(buffer, start, scratch)
 
 
 @inline
 def commit(buffer: Buffer, start: int, size: int, scratch: Pointer) -> None:
-    if buffer.size and not _is_native(buffer, scratch):
-        _narrow(buffer, start, size, scratch)
+    if buffer.size and not is_native(buffer, scratch):
+        narrow(buffer, start, size, scratch, 1)
 
 
 @inline
@@ -125,8 +135,9 @@ def scalar(buffer: Buffer) -> float:
 
 @inline
 def bytes_each(buffer: Buffer) -> int:
-    """In one of its reals."""
-    return 8 if buffer.format == FLOAT64 else 4 if buffer.format == FLOAT32 else 2
+    if buffer.format == FLOAT64 or buffer.format == INT64:
+        return 8
+    return 4 if buffer.format == FLOAT32 or buffer.format == INT32 else 2 if buffer.format >= FLOAT16 else 1
 
 
 @inline
@@ -150,6 +161,11 @@ def prefer_huge_pages(address: int, size: int) -> None:
     start, end = (address + _HUGE_PAGE - 1) & -_HUGE_PAGE, (address + size) & -_HUGE_PAGE
     if _MADV_HUGEPAGE and end - start >= 2 * _HUGE_PAGE:
         _madvise(start, end - start, _MADV_HUGEPAGE)
+
+
+@inline
+def will_write(output: Buffer) -> None:
+    prefer_huge_pages(output.address, output.size * bytes_each(output))
 
 
 @inline

@@ -175,7 +175,7 @@ def convert(site: Site, x: Any, _: Any) -> Any:
     if _is_real(x):
         name = "fpext" if source.bitwidth < target.bitwidth else "fptrunc"
     elif isinstance(target, types.Float):
-        name = "sitofp"
+        name = "sitofp" if source.signed else "uitofp"
     else:
         name = "sext" if source.bitwidth < target.bitwidth else "trunc"
     return getattr(site.builder, name)(x, site.result)
@@ -206,14 +206,28 @@ def vector_at(site: Site, pointer: Any) -> Any:
     return site.builder.bitcast(pointer, ir.VectorType(element, LANES).as_pointer())
 
 
+def _is_whole(site: Site, mask: Any) -> Any:
+    return site.builder.icmp_signed("==", site.builder.bitcast(mask, ir.IntType(LANES)), ir.IntType(LANES)(-1))
+
+
 @primitive(_pointee)
 def load(site: Site, pointer: Any, *masking: Any) -> Any:
     """`load(pointer)`, or `load(pointer, mask, fill)`."""
     if not masking:
         return site.builder.load(vector_at(site, pointer), align=1)
     mask, fill = masking[0], *_operands(site, masking[1:], site.signature.return_type)
-    name = f"llvm.masked.load.{_suffix(site.result)}.p0"
-    return site.call(name, site.result, vector_at(site, pointer), _I32(1), mask, fill)
+    builder, name = site.builder, f"llvm.masked.load.{_suffix(site.result)}.p0"
+    if LANES == 16 or site.signature.args[0].dtype.bitwidth >= 32:
+        return site.call(name, site.result, vector_at(site, pointer), _I32(1), mask, fill)
+    with builder.if_else(_is_whole(site, mask), likely=True) as (whole, part):  # masked, these come one by one
+        with whole:
+            plain = load(site, pointer), builder.block
+        with part:
+            masked = site.call(name, site.result, vector_at(site, pointer), _I32(1), mask, fill), builder.block
+    result = builder.phi(site.result)
+    for value, block in (plain, masked):
+        result.add_incoming(value, block)
+    return result
 
 
 @primitive(types.void)
@@ -224,8 +238,7 @@ def store(site: Site, pointer: Any, x: Any, mask: Any = None) -> Any:
     if LANES == 16:
         return site.call(name, ir.VoidType(), x, vector_at(site, pointer), _I32(1), mask)
     # Before AVX-512, AMD's masked store takes as long as a dozen plain ones.
-    is_whole = builder.icmp_signed("==", builder.bitcast(mask, ir.IntType(LANES)), ir.IntType(LANES)(-1))
-    with builder.if_else(is_whole, likely=True) as (whole, part):
+    with builder.if_else(_is_whole(site, mask), likely=True) as (whole, part):
         with whole:
             store(site, pointer, x)
         with part:

@@ -30,20 +30,26 @@ def _gather_logits(tile: Tile, part: Part) -> None:
         store(tile.losses + at, gather(logits, tile.index + at))
 
 
-@scoring
 @inline
-def _score_votes(tile: Tile, at: int, trust: Vec, doubt: Vec, settings: Settings) -> tuple[Vec, Vec, Vec, Vec]:
-    """The other pull leaves out a vote for a sure item's top class.
+def vote_terms(log_p: Vec, trust: Vec, doubt: Vec, settings: Settings) -> tuple[Vec, Vec, Vec]:
+    """The loss, its derivative by the reliability logit, and the pull.
 
     The loss is the smaller of g and c plus a share of their gap. Where C^q is small, both are near 1 / q,
     so the gap is taken from the powers instead.
     """
-    shifted = load(tile.losses + at) - of_items(tile.top, tile.item + at)
-    log_sum, c = of_items(tile.log_sum, tile.item + at), settings.threshold_gce
-    power, g = power_and_gce(shifted - log_sum, settings.q)
+    (power, g), c = power_and_gce(log_p, settings.q), settings.threshold_gce
     gap = g - c if settings.threshold_power > 0.5 else (settings.threshold_power - power) * (1 / settings.q)
-    loss, pull = where(gap < 0, fma(-doubt, gap, g), fma(trust, gap, c)), trust * power
-    return loss, trust * doubt * gap, pull, where((shifted == 0) & (log_sum < SURE), 0, pull)
+    return where(gap < 0, fma(-doubt, gap, g), fma(trust, gap, c)), trust * doubt * gap, trust * power
+
+
+@scoring
+@inline
+def _score_votes(tile: Tile, at: int, trust: Vec, doubt: Vec, settings: Settings) -> tuple[Vec, Vec, Vec, Vec]:
+    """The other pull leaves out a vote for a sure item's top class."""
+    shifted = load(tile.losses + at) - of_items(tile.top, tile.item + at)
+    log_sum = of_items(tile.log_sum, tile.item + at)
+    loss, slope, pull = vote_terms(shifted - log_sum, trust, doubt, settings)
+    return loss, slope, pull, where((shifted == 0) & (log_sum < SURE), 0, pull)
 
 
 @outline

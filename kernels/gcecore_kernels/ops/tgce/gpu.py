@@ -21,8 +21,8 @@ SHORT_ROW = tl.constexpr(16)  # up to this K, the pull on each class stays in re
 
 
 @triton.jit
-def _vote_terms(log_p: Tensor, trust: Tensor, doubt: Tensor, q: Tensor, log_threshold: Tensor) -> tuple[Tensor, ...]:
-    """The loss, its derivative by a, and the pull λ p^q. See `_score_votes` in `cpu.py`."""
+def vote_terms(log_p: Tensor, trust: Tensor, doubt: Tensor, q: Tensor, log_threshold: Tensor) -> tuple[Tensor, ...]:
+    """The loss, its derivative by a, and the pull λ p^q. See `vote_terms` in `cpu.py`."""
     power, g = power_and_gce(log_p, q)
     threshold_power, c = power_and_gce(log_threshold, q)
     gap = tl.where(threshold_power > 0.5, g - c, (threshold_power - power) * (1 / tl.maximum(q, 1e-20)))
@@ -30,7 +30,7 @@ def _vote_terms(log_p: Tensor, trust: Tensor, doubt: Tensor, q: Tensor, log_thre
 
 
 @triton.jit
-def _voted_gradient(shifted: Tensor, rest: Tensor, on_class: Tensor, on_others: Tensor) -> Tensor:
+def voted_gradient(shifted: Tensor, rest: Tensor, on_class: Tensor, on_others: Tensor) -> Tensor:
     """p * on_others - (1 - p) * on_class. For the top class, 1 - p comes from `rest` and keeps its digits."""
     exps = tl.exp(shifted)
     return (exps * on_others - tl.where(shifted == 0, rest, 1 + rest - exps) * on_class) / (1 + rest)
@@ -45,7 +45,7 @@ def _short_rows(
     z, index, inside = logits_of(class_logits, row, is_item, 0, K, CLASSES)
     is_sure = (z == top[:, None]) & (rest[:, None] < 1)  # a top that no other class ties with
     pull, on_others = tl.sum(pulls, 1)[:, None], tl.sum(tl.where(is_sure, 0, pulls), 1)[:, None]
-    gradient = _voted_gradient(z - top[:, None], rest[:, None], pulls, tl.where(is_sure, on_others, pull - pulls))
+    gradient = voted_gradient(z - top[:, None], rest[:, None], pulls, tl.where(is_sure, on_others, pull - pulls))
     tl.store(d_class + index, tl.where((pull == 0) & (pulls == 0), 0, gradient) + poison, inside)
 
 
@@ -73,7 +73,7 @@ def _long_rows(
             seen += PEERS
         voted = row[:, None] * K + label
         shifted = tl.load(class_logits + voted, label >= 0, 0).to(tl.float32) - top[:, None]
-        gradient = _voted_gradient(shifted, rest[:, None], on_class, on_others)
+        gradient = voted_gradient(shifted, rest[:, None], on_class, on_others)
         tl.store(d_class + voted, gradient + poison, label >= 0)  # votes for one class all write one value
         done += VOTES
 
@@ -103,7 +103,7 @@ def tgce(
         trust, doubt = 1.0, 0.0
         if HAS_RELIABILITY:
             trust, doubt = sigmoids(tl.load(reliability_logits + slot, is_vote, 0).to(tl.float32))
-        losses_here, slopes, pulls_here = _vote_terms(
+        losses_here, slopes, pulls_here = vote_terms(
             logit - top[:, None] - log_sum[:, None], trust, doubt, q, log_threshold
         )
         weight = tl.load(weights + slot, is_vote, 0).to(tl.float32) if HAS_WEIGHTS else 1.0

@@ -1,0 +1,1 @@
+"""TGCE on a `Grid`: masks, tokens and tags, read where they lie."""
