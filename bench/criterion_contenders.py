@@ -14,12 +14,13 @@ import torch
 from torch.nn import functional as F
 
 import gcecore
-from gcecore.criterion.core import DEFAULT_Q, DEFAULT_SMOOTHING
+from gcecore.criterion.core import DEFAULTS
 from gcecore_bindings.torch import CrowdLoss
 
 from .crowd_contenders import IN_TORCH, CrowdShape
 from .loss_contenders import Timed, as_tensor, jitted
 
+DEFAULT_Q, DEFAULT_SMOOTHING = DEFAULTS["classes"]
 TOLERANCE = 1e-2  # by chance, a few annotators look a little like copy-cats, and their votes weigh just under 1
 
 

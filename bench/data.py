@@ -32,3 +32,12 @@ def votes_and_truth(name: str) -> tuple[gcecore.Annotations, np.ndarray]:
 def as_frame(votes: gcecore.Annotations) -> pd.DataFrame:
     """Codes in crowd-kit's form."""
     return pd.DataFrame({"task": votes.items, "worker": votes.annotators, "label": votes.labels})
+
+
+def coco_masks() -> tuple[pd.DataFrame, dict[int, np.ndarray]]:
+    """The masks of seg_coco_crowd in crowd-kit's form, and each object's gold mask."""
+    frame, arrays = pd.read_csv(file_of("seg_coco_crowd", "annotations")), np.load(FOLDER / "seg_coco_crowd/masks.npz")
+    votes = {item: arrays[f"votes_{item}"] for item in frame["item"].unique()}
+    masks = [votes[item][place] for item, place in zip(frame["item"], frame.mask_index, strict=True)]
+    gold = {item: arrays[f"gold_{item}"] for item in votes}
+    return pd.DataFrame({"task": frame["item"], "worker": frame.annotator, "segmentation": masks}), gold

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .aggregation.result import Aggregation as Aggregation
     from .criterion.for_jax import CrowdLoss as CrowdLoss
     from .data.annotations import Annotations as Annotations
+    from .data.arrays import ArrayAnnotations as ArrayAnnotations
     from .data.features import Features as Features
     from .losses.for_jax import confusion_loss as confusion_loss
     from .losses.for_jax import crowd_loss as crowd_loss
@@ -45,6 +46,7 @@ _HOMES = {
     "read_features": ".readers.features",
     "read_annotations": ".readers.votes",
     "Annotations": ".data.annotations",
+    "ArrayAnnotations": ".data.arrays",
     "Confusions": "gcecore_kernels.ops.crowd",
     "confusion_loss": ".losses.for_jax",
     "crowd_loss": ".losses.for_jax",

@@ -8,8 +8,13 @@ import numpy as np
 
 from ..data.annotations import Annotations
 from ..data.answers import spelling
+from ..data.arrays import ArrayAnnotations
 from ..data.ids import locate, objects, some
+from ..data.scales import scale_of
+from ..data.tags import gold_by_tag
 from .auto.fitting import Auto
+from .by_array import ArrayAggregation
+from .by_tag import TagAggregation
 from .crowd import Crowd, check_size
 from .methods.bwa import Bwa
 from .methods.confidence import Confidence
@@ -19,6 +24,7 @@ from .methods.glad import Glad
 from .methods.mace import Mace
 from .methods.majority import Majority
 from .methods.one_coin import OneCoin
+from .ratings import Ratings
 from .result import Aggregation
 
 METHODS: dict[str, Any] = {
@@ -35,7 +41,7 @@ METHODS: dict[str, Any] = {
 
 
 def aggregate(
-    votes: Annotations,
+    votes: Annotations | ArrayAnnotations,
     method: str = "auto",
     gold: Mapping[Any, Any] | None = None,
     max_iter: int | None = None,
@@ -43,8 +49,10 @@ def aggregate(
     *,
     history: Mapping[Any, tuple[float, float]] | None = None,
     **options: Any,
-) -> Aggregation:
-    """Turn votes into labels.
+) -> Any:
+    """Turn votes into labels: an `Aggregation`, a `TagAggregation` for tags, or an `ArrayAggregation` for arrays.
+
+    With ratings, "auto" fits each annotator's offset and precision, and the result has `ratings`.
 
     Args:
         method: "auto", "majority", "confidence", "dawid-skene", "one-coin", "glad", "mace", "bwa" or "ebcc".
@@ -59,11 +67,22 @@ def aggregate(
     >>> aggregate(votes).labels.tolist()
     ['cat', 'dog']
     """
+
+    def fit(question: Annotations, known: Mapping[Any, Any]) -> Aggregation:
+        return aggregate(question, method, known, max_iter, tol, history=history, **options)
+
+    if isinstance(votes, ArrayAnnotations):
+        return ArrayAggregation.of(votes, gold, fit)
     _check(votes, method, max_iter, tol, options)
+    if votes.tags is not None:
+        pairs = zip(votes.tags.tolist(), gold_by_tag(gold, votes.tags), strict=True)
+        results = {tag: fit(votes.for_tag(tag), known) for tag, known in pairs}
+        return TagAggregation(votes.item_ids, votes.tags, results)
     if method == "confidence":
         votes = _yes_last(votes, options)
     crowd = Crowd.of(votes, votes.gold_codes(gold), _history_of(votes, history))
-    chosen = METHODS[method](**options)
+    is_scale = votes.kind == "ratings" and method == "auto"
+    chosen = Ratings(scale_of(votes.classes), **options) if is_scale else METHODS[method](**options)
     if votes.n_classes < 2 or not votes.n_votes:  # there is nothing to disagree about, and so no use for history
         chosen, crowd = Majority(), Crowd.of(votes, votes.gold_codes(gold))
     return Aggregation.of(method, votes, crowd, chosen.fit(crowd, max_iter, tol) if crowd.n_items else None)
@@ -84,6 +103,11 @@ def _check(votes: Annotations, method: str, max_iter: int | None, tol: float | N
     for name, value in (("tol", tol), ("smoothing", options.get("smoothing"))):
         if value is not None and not 0 <= value < np.inf:
             raise ValueError(f"{name} must be 0 or more, not {value}")
+    if votes.tags is not None:
+        if not len(votes.tags):
+            raise ValueError("nobody chose any tag. Name the tags with --classes (classes=...)")
+        check_size("the votes on each tag", 2 * votes.n_votes, len(votes.tags), advice="Use for_tag on one at a time")
+        return
     if method in ("dawid-skene", "ebcc"):
         check_matrices(votes)
     check_size(

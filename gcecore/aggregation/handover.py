@@ -8,14 +8,15 @@ import numpy as np
 from gcecore_kernels.ops.crowd import Confusions
 
 from ..data.annotations import Annotations
+from ..data.scales import scale_of
 from .api import aggregate
 from .auto.agreement import agreement_of
-from .em import hardened
+from .em import class_prior, hardened
 from .result import Aggregation
 
 OVERTURNED = 0.1  # gold that adds this much to the aggregate's accuracy has overturned it
 SORTED = 0.4  # of the labels' variance. If who was asked explains this much, the batches were sorted by class
-START_ODDS = 3.0  # that an annotator who attends is right, where all start alike
+START_ODDS = 3.0  # that an annotator who attends is right, where all start alike and the classes are even
 MOST_SHARED_CLASSES = 256  # past this the crowd loss goes without its K x K matrix
 
 
@@ -32,6 +33,8 @@ class Norms(NamedTuple):
 
 def agreement_in(result: Aggregation) -> int:
     """`Agreement.sign`. Votes that agree no more than by chance show nothing, and EM then misleads."""
+    if result.ratings is not None:  # its offsets are shrunk by how little the votes show
+        return 1
     return 0 if result.model is None else agreement_of(result.crowd, result.crowd.counts()).sign
 
 
@@ -66,14 +69,33 @@ def targets_if_mirrored(result: Aggregation) -> np.ndarray:
 
 def weights_in(result: Aggregation) -> np.ndarray:
     """(R,): what a vote of each annotator counts for."""
+    if result.ratings is not None and result.ratings.noise.all():  # their precision, with a mean of 1 over the votes
+        return result.ratings.noise**-2 / np.average(result.ratings.noise**-2, weights=result.crowd.annotator_votes)
     return np.ones(len(result.annotator_ids)) if result.model is None else result.model.weights
+
+
+def levels_of(fitted: Aggregation) -> np.ndarray:
+    """Each class of a rating, in standard deviations of the items' values from their mean. Other classes have none."""
+    if fitted.ratings is None:
+        return np.zeros(0)
+    scale, values = scale_of(fitted.classes), fitted.ratings.values
+    return (scale - np.nanmean(values)) / max(np.nanstd(values), np.diff(scale).min() / 2)
+
+
+def _alike(shares: np.ndarray) -> Norms:
+    """Mistakes fall on each answer by its share. Even ones would explain away every vote for a rare class."""
+    classes = len(shares)
+    diagonal = math.log(START_ODDS * (classes - 1))
+    if classes > MOST_SHARED_CLASSES:
+        return Norms(None, np.full(classes, diagonal))
+    return Norms(np.log(shares + np.eye(classes) * math.expm1(diagonal) / classes), np.zeros(classes))
 
 
 def tables_of(result: Aggregation, is_blind: bool) -> tuple[Norms, np.ndarray]:
     """The norms, and (R, 2K) rows. If the aggregator `is_blind`, all annotators start alike."""
     size, classes = len(result.annotator_ids), len(result.classes)
     if is_blind or (confusions := result.confusion_logits) is None:
-        return Norms(None, np.full(classes, math.log(START_ODDS * (classes - 1)))), np.zeros((size, 2 * classes))
+        return _alike(class_prior(result.crowd.counts())), np.zeros((size, 2 * classes))
     shared, bias, diagonal = confusions
     if shared is not None and classes <= MOST_SHARED_CLASSES:
         return Norms(shared, np.zeros(classes)), np.hstack([bias, diagonal])

@@ -1,8 +1,9 @@
 """What every aggregation method returns."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,10 +12,21 @@ from gcecore_kernels.ops.crowd import Confusions
 
 from ..data.annotations import Annotations
 from ..data.ids import locate
+from ..data.scales import scale_of
 from .auto.model import Model
 from .crowd import MAX_ENTRIES, Crowd
 from .em import Fit, class_prior
 from .methods.majority import Majority
+from .ratings import Ratings
+
+
+class Rated(NamedTuple):
+    """In the ratings' own numbers. Words count 0, 1, 2... from the lowest."""
+
+    values: np.ndarray  # by item. NaN with no vote
+    errors: np.ndarray  # the standard deviation of each value
+    offsets: np.ndarray  # by annotator: how much higher than the crowd they rate
+    noise: np.ndarray  # the standard deviation of their ratings, about the value plus that offset
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -116,18 +128,34 @@ class Aggregation:
     @property
     def confusion_logits(self) -> Confusions | None:
         """The same matrices in 2K numbers an annotator, as `crowd_loss` takes them. Only "auto" has them."""
+        if self.fit is not None and isinstance(self.fit.method, Ratings):
+            return self.fit.method.tables(self.fit.parameters)
         return None if self.model is None else self.model.confusions()
 
-    def predict(self, votes: Annotations) -> "Aggregation":
+    @cached_property
+    def ratings(self) -> "Rated | None":
+        """For ratings under "auto": the items' values, and the annotators' offsets and noise."""
+        if self.crowd.source.kind != "ratings" or self.method != "auto":
+            return None
+        if self.fit is not None and isinstance(self.fit.method, Ratings):
+            (values, variances), (offsets, noises) = self.fit.states.T, self.fit.parameters.annotators.T
+        else:  # there was nothing to disagree about
+            values = self.proba[self.crowd.labelled] @ scale_of(self.classes)
+            variances, (offsets, noises) = 0 * values, np.zeros((2, len(self.annotator_ids)))
+        values, errors = (_with_gaps(x, self.crowd.labelled, np.nan) for x in (values, np.sqrt(variances)))
+        return Rated(values, errors, offsets, np.sqrt(noises))
+
+    def predict(self, votes: Annotations, gold: Mapping[Any, Any] | None = None) -> "Aggregation":
         """Label a new batch from the fitted annotators, with no refitting.
 
         An annotator who was not seen counts as the average one, weighted by votes.
         """
-        votes = votes.with_classes(self.classes)
+        votes.refuse_tags("this result")
+        votes = replace(votes, kind=self.crowd.source.kind).with_classes(self.classes)
         places, counts, crowd = (
             locate(self.annotator_ids, votes.annotator_ids),
             self.crowd.annotator_votes,
-            Crowd.of(votes),
+            Crowd.of(votes, votes.gold_codes(gold)),
         )
         if self.fit is None or not crowd.n_items:  # nothing was learned, or there is nothing to label
             return Aggregation.of(self.method, votes, crowd, Majority().fit(crowd) if crowd.n_items else None)
@@ -138,6 +166,8 @@ class Aggregation:
         import pandas as pd
 
         columns = {"label": self.labels, "confidence": self.confidence}
+        if self.ratings is not None:
+            columns |= {"value": self.ratings.values, "error": self.ratings.errors}
         columns |= {f"p({name})": column for name, column in zip(self.classes.tolist(), self.proba.T, strict=True)}
         return pd.DataFrame(columns, pd.Index(self.item_ids, name="item"))
 

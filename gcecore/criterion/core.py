@@ -2,26 +2,37 @@
 
 import copy
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 
-from gcecore_kernels.arrays import Array
+from gcecore_kernels.arrays import Array, Framework
+from gcecore_kernels.axes import check_axes
 from gcecore_kernels.call import choose_backend, reduction_code
 from gcecore_kernels.op import Backend, Op, Reduction
 from gcecore_kernels.ops.crowd import PICKED_CROWD, PICKED_LINEAR_CROWD
 from gcecore_kernels.values import check_settings
 
-from ..aggregation import handover
 from ..aggregation.api import aggregate
+from ..aggregation.auto.common import softmax
+from ..aggregation.by_array import ArrayAggregation
+from ..aggregation.by_tag import TagAggregation
+from ..aggregation.handover import levels_of
 from ..data.annotations import Annotations
+from ..data.arrays import ArrayAnnotations
 from ..data.ids import locate, objects, some
+from ..data.scales import scale_of
 from . import tables
-from .held import Held, Options, class_weights_of, hold
+from .held import Held, class_weights_of, hold
+from .outputs import Outputs, logits_of_scores
+from .questions import Result, Votes, answers_in, questions_in
 from .tables import HEAD, Tables
 
-DEFAULT_Q, DEFAULT_SMOOTHING = 0.3, 0.05  # docs/accuracy.md says how they were chosen
+# By kind, q and the smoothing: docs/accuracy.md says how they were chosen. A q above 0 gives up on a rare tag, and
+# smoothing pulls ratings toward the middle of their scale.
+DEFAULTS = {"classes": (0.3, 0.05), "binary": (0.3, 0.05), "tags": (0.0, 0.01), "ratings": (0.3, 0.0)}
+MOST_TAG_WEIGHT = 10.0
 NO_ITEM = -100
 MOST_LEARNED = 1 << 18  # annotators x classes. Past this, a dense gradient would cost more than the rest of a step
 
@@ -30,7 +41,8 @@ class Core:
     """A loss over a crowd's votes that takes the place of cross-entropy: `criterion(class_logits, rows)`.
 
     `rows` has each item's place in `votes.item_ids`, where its label used to be. A negative row is no item.
-    Column k of the logits is `votes.classes[k]`.
+    Column k of the logits is `votes.classes[k]`. With tags, it is the log-odds of `votes.tags[k]`.
+    Ratings need only one score an item, which `values` turns into a rating.
 
     Args:
         votes: the whole training set's. The default aggregator runs on them once, to start the annotators' tables.
@@ -38,75 +50,114 @@ class Core:
             is then learned from it.
         gold: the true class of some items, by item id. It takes the place of their votes.
         class_weights: one for each class, in their order or by name. An item counts for that of its likely class.
+            With tags there is one for each tag, and it is the weight of a yes. By default that is the square root of
+            the odds against the tag, from 1 to 10, so that rare ones are learned.
         q: from 0, for the log-likelihood, to 1. A higher one gives up sooner on a vote that the network doubts.
+            The default is 0.3, or 0 for tags.
         label_smoothing: how much of a cross-entropy on all classes alike is added. Without any, the likelihood
-            drives probabilities to 0 and 1.
+            drives probabilities to 0 and 1. The default is 0.05, or 0.01 for tags and 0 for ratings.
         reduction: "mean" over the batch's items, "sum", or "none" for one value an item.
         backend: "auto", "numba", "triton" or "reference". A named one runs or raises.
+        axis: where the logits have their classes or tags, and `hidden` its features. `rows` has all the other axes.
+        binary: the logits have no class axis. Each is the log-odds of `votes.classes[1]`.
     """
 
     def __init__(
         self,
-        votes: Annotations,
+        votes: Votes,
         *,
         in_features: int | None = None,
         gold: Mapping[Any, Any] | None = None,
         class_weights: Any = None,
-        q: float = DEFAULT_Q,
-        label_smoothing: float = DEFAULT_SMOOTHING,
+        q: float | None = None,
+        label_smoothing: float | None = None,
         reduction: Reduction = "mean",
         backend: Backend = "auto",
+        axis: int = -1,
+        binary: bool = False,
     ) -> None:
         check_settings(q, None)
+        check_axes(axis, None, binary)
         reduction_code(reduction)
         choose_backend(backend, "cpu")
-        if not 0 <= label_smoothing <= 1:
+        if label_smoothing is not None and not 0 <= label_smoothing <= 1:
             raise ValueError(f"label_smoothing must be in [0, 1], not {label_smoothing}")
         if in_features is not None and not (isinstance(in_features, int | np.integer) and in_features > 0):
             raise ValueError(f"in_features must be a whole number above 0, not {in_features!r}")
         self._result = result = aggregate(votes, gold=gold)
-        if votes.n_classes < 2:
-            raise ValueError(f"a loss needs at least two classes, and the votes have [{some(votes.classes)}]")
-        self.classes, self.annotator_ids, self.item_ids = votes.classes, votes.annotator_ids, votes.item_ids
+        self._questions, self.tags = questions_in(result), getattr(votes, "tags", None)
+        self.classes, self.annotator_ids = self._questions[0].fitted.classes, votes.annotator_ids
+        if binary and len(self.classes) != 2:
+            raise ValueError(f"binary=True needs two classes, and the votes have {some(self.classes)}")
+        self._columns = self.classes if self.tags is None else self.tags
+        kind = "tags" if self.tags is not None else "binary" if binary else self._questions[0].fitted.crowd.source.kind
+        self._outputs = Outputs(kind, len(self._columns), some(self._columns), axis, in_features)
         self.in_features, self.reduction, self._backend = in_features, reduction, backend
-        agreement = handover.agreement_in(result)
-        is_mirrored = handover.is_mirrored(votes, result, agreement)
-        self._options = Options(is_mirrored, class_weights_of(class_weights, votes.classes), label_smoothing, q)
-        self._start = tables.start_of(result, agreement <= 0 and not is_mirrored, in_features)
-        is_fixed = self._start["bias"].size > MOST_LEARNED or handover.is_sorted(result, agreement)
+        q, label_smoothing = (y if x is None else x for x, y in zip((q, label_smoothing), DEFAULTS[kind], strict=True))
+        if class_weights is None and isinstance(result, TagAggregation):
+            class_weights = np.sqrt(1 / result.prevalence - 1).clip(1, MOST_TAG_WEIGHT)
+        self.class_weights = class_weights_of(class_weights, self._columns)
+        self._settings, self._start = (label_smoothing, q), tables.start_of(self._questions, in_features)
+        is_fixed = self._start["bias"].size > MOST_LEARNED or any(x.is_sorted for x in self._questions)
+        is_fixed |= kind == "ratings"  # learned confusions would let the network stretch the scale
         self._learned = ("bias", "diagonal") * (not is_fixed) + HEAD * (in_features is not None)
-        self._take(hold(votes, gold, result, result, self._options))
+        self._hold(result)
 
-    def rows_of(self, item_ids: Any) -> np.ndarray:
-        """The rows of these items. One that has no place in the votes gets -100, which trainers know to ignore."""
+    def _hold(self, result: Result) -> None:
+        answers, worth = answers_in(result), self.class_weights
+        self.item_ids, self._size = result.item_ids, len(answers[0].item_ids)
+        self._runs = result.votes.runs if isinstance(result, ArrayAggregation) else None
+        if self._runs is not None:
+            self._regions = np.where(answers[0].crowd.labelled, np.arange(self._size), NO_ITEM)
+        if worth is not None:
+            worth = worth[None] if self.tags is None else np.column_stack([np.ones(len(worth)), worth])
+        self._take(hold(self._questions, answers, worth, *self._settings))
+
+    def rows_of(self, item_ids: Any) -> Any:
+        """The rows of these items. One that has no place in the votes gets -100, which trainers know to ignore.
+
+        For `ArrayAnnotations` it is a list: each item has an array of rows, in the shape of its answers.
+        """
         rows = locate(self.item_ids, item_ids).astype(np.int64)
-        if len(rows) and rows.max() < 0:
-            raise ValueError(f"none of the items {some(item_ids)} is among the votes' {some(self.item_ids)}")
-        return np.where(rows < 0, NO_ITEM, rows)
+        if len(rows) and (rows.max() if self._runs is None else rows.min()) < 0:
+            raise ValueError(
+                f"the items {some(objects(item_ids)[rows < 0])} are not among the votes' {some(self.item_ids)}"
+            )
+        if self._runs is None:
+            return np.where(rows < 0, NO_ITEM, rows)
+        return [self._runs[row].spread(self._regions) for row in rows]
 
-    def for_votes(self, votes: Annotations, gold: Mapping[Any, Any] | None = None) -> Self:
+    def for_votes(self, votes: Votes, gold: Mapping[Any, Any] | None = None) -> Self:
         """The loss on other votes, such as a validation set's, with these very tables.
 
         Annotators and classes are matched by id. An annotator who was not seen counts as the crowd.
         """
-        if not isinstance(votes, Annotations):
-            raise TypeError(f"votes must be Annotations, not {type(votes).__name__}")
-        other, votes = copy.copy(self), votes.with_classes(self.classes).with_annotators(self.annotator_ids)
-        other.item_ids = votes.item_ids
-        other._take(hold(votes, gold, self._result, self._result.predict(votes), self._options))
+        if not isinstance(votes, kind := Annotations if self._runs is None else ArrayAnnotations):
+            raise TypeError(f"votes must be {kind.__name__}, not {type(votes).__name__}")
+        other = copy.copy(self)
+        other._hold(self._result.predict(votes, gold))
         return other
+
+    def values(self, scores: Any) -> np.ndarray:
+        """The expected rating for each of a network's scores, in their shape."""
+        if self._outputs.kind != "ratings":
+            raise ValueError("these votes are not ratings: read them with kind='ratings'")
+        given = np.array(scores.tolist() if hasattr(scores, "detach") else scores, float)
+        logits = logits_of_scores(given.reshape(-1, 1), levels_of(self._questions[0].fitted))
+        return (softmax(logits) @ scale_of(self.classes)).reshape(given.shape)
 
     def accuracy(self) -> dict[Any, float]:
         """By annotator id, their chance of being right on an item that they attend to, as the tables now stand."""
-        found = tables.accuracies(self._read_tables(), self._result.class_priors)
+        found = tables.accuracies(self._read_tables(), np.array([x.fitted.class_priors for x in self._questions]))
         return dict(zip(self.annotator_ids.tolist(), found.tolist(), strict=True))
 
     def confusion(self, annotator: Any) -> np.ndarray:
-        """(K, K): the chance of each of an annotator's answers, with a row for each true class."""
+        """(K, K): the chance of each of an annotator's answers, with a row for each true class. Tags have (L, 2, 2)."""
         [row] = locate(self.annotator_ids, objects([annotator]))
         if row < 0:
             raise KeyError(f"{annotator!r} is not among the annotators {some(self.annotator_ids)}")
-        return tables.matrices(self._read_tables(), slice(row, row + 1))[0]
+        found = tables.matrices(self._read_tables(), slice(row, None, len(self.annotator_ids) + 2))
+        return found[0] if self.tags is None else found
 
     def _take(self, held: Held[np.ndarray]) -> None:
         """Keep these votes, as the framework's arrays."""
@@ -117,33 +168,25 @@ class Core:
 
     def _fingerprint(self) -> np.ndarray:
         """Of whose rows and which classes' columns the tables have. As in a file, 7 and "7" are one id."""
-        text = repr([list(map(str, ids.tolist())) for ids in (self.annotator_ids, self.classes)])
+        text = repr([list(map(str, ids.tolist())) for ids in (self.annotator_ids, self._columns)])
         return np.frombuffer(hashlib.sha256(text.encode()).digest()[:8], np.uint8).copy()
 
-    def _arguments[A: Array](
-        self, held: Held[A], now: Tables[A], class_logits: A, rows: A, hidden: A | None
-    ) -> tuple[Op, list[Any]]:
-        """The operation, and one argument for each of its inputs. Every array is the framework's own."""
-        self._check(class_logits.shape, rows.shape, None if hidden is None else hidden.shape)
+    def _evaluate[A: Array](
+        self, framework: Framework, evaluate: Callable[[Op, list[Any]], A], held: Held[A], now: Tables[A],
+        class_logits: A, rows: A, hidden: A | None,
+    ) -> A:  # fmt: skip
+        """The loss, given a way to evaluate an operation. Every array is the framework's own."""
+        outputs, shape, picked = self._outputs, tuple(class_logits.shape), rows
+        outputs.check(shape, tuple(rows.shape), None if hidden is None else tuple(hidden.shape))
+        if not (is_direct := len(rows.shape) == 1 and outputs.are_rows(shape)):
+            class_logits, picked, hidden = outputs.in_rows(
+                framework, class_logits, rows, hidden, self._size, held.levels
+            )
         batch = [class_logits, held.labels, held.offsets, held.annotators, None, held.weights, held.q, None]
-        confusions, picks = [now.get("shared"), now["bias"], now["diagonal"]], [rows, held.places, held.smoothing]
+        confusions, picks = [now.get("shared"), now["bias"], now["diagonal"]], [picked, held.places, held.smoothing]
         if hidden is None:
-            return PICKED_CROWD, batch + confusions + picks
-        head = [hidden * hidden.shape[1] ** -0.5, *(now[name] for name in HEAD)]  # so that any width learns as fast
-        return PICKED_LINEAR_CROWD, batch + confusions + head + picks
-
-    def _check(self, logits: tuple[int, ...], rows: tuple[int, ...], hidden: tuple[int, ...] | None) -> None:
-        if len(logits) != 2 or logits[1] != len(self.classes):
-            raise ValueError(
-                f"class_logits must have shape (N, {len(self.classes)}), with a column for each of the classes "
-                f"{some(self.classes)}, not {tuple(logits)}"
-            )
-        if len(rows) != 1 or (rows[0] != logits[0] and None not in (rows[0], logits[0])):  # TensorFlow may not know N
-            raise ValueError(
-                f"rows must have shape ({logits[0]},), with each item's place in the votes, not {tuple(rows)}"
-            )
-        if self.in_features is None and hidden is not None:
-            raise TypeError("hidden needs a loss that was made with in_features")
-        if self.in_features is not None and (hidden is None or tuple(hidden[1:]) != (self.in_features,)):
-            given = hidden and tuple(hidden)
-            raise ValueError(f"hidden must have shape ({logits[0]}, {self.in_features}), not {given}")
+            loss = evaluate(PICKED_CROWD, batch + confusions + picks)
+        else:
+            head = [hidden * hidden.shape[1] ** -0.5, *(now[name] for name in HEAD)]  # so that any width learns as fast
+            loss = evaluate(PICKED_LINEAR_CROWD, batch + confusions + head + picks)
+        return loss if is_direct or not len(loss.shape) else outputs.shaped(framework, loss, rows)

@@ -2,16 +2,17 @@
 
 import copy
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from ..data.annotations import Annotations
-from ..losses.jax_binding import as_array, evaluate, narrow
+from ..losses.jax_binding import JAX, as_array, check_visible_rows, evaluate, narrow
 from .core import Core
 from .held import Held
+from .questions import Votes
 from .tables import Tables
 
 
@@ -27,19 +28,23 @@ class CrowdLoss(Core):
     It is immutable. To learn the annotators' tables, give `params` to the optimiser, and call `with_params(params)`.
     It is also a pytree: as an argument of a jitted function, its votes are not compiled in as constants.
 
+    >>> from gcecore import Annotations
     >>> votes = Annotations.from_triples([0, 0, 1, 1], ["al", "bo", "al", "bo"], ["cat", "cat", "dog", "dog"])
     >>> criterion, logits = CrowdLoss(votes), np.array([[2.0, 0.0], [0.0, 2.0]])
     >>> bool(criterion(logits, [0, 1]) < criterion(logits, [1, 0]))
     True
     """
 
-    def __init__(self, votes: Annotations, **options: Any) -> None:
+    def __init__(self, votes: Votes, **options: Any) -> None:
         super().__init__(votes, **options)
         self._tables: dict[str, jax.Array] = _on_device(self._start)
 
     def __call__(self, class_logits: ArrayLike, rows: ArrayLike, hidden: ArrayLike | None = None) -> jax.Array:
-        given: Any = map(as_array, ("class_logits", "rows", "hidden"), (class_logits, rows, hidden))
-        return evaluate(*self._arguments(self._arrays, self._tables, *given), self.reduction, self._backend)
+        given: Any = list(map(as_array, ("class_logits", "rows", "hidden"), (class_logits, rows, hidden)))
+        if given[1].ndim > 1 or self.tags is not None:  # they are about to be numbered anew
+            check_visible_rows(given[1], self._size)
+        run = partial(evaluate, reduction=self.reduction, backend=self._backend)
+        return self._evaluate(JAX, run, self._arrays, self._tables, *map(narrow, given))
 
     @property
     def params(self) -> dict[str, jax.Array]:

@@ -1,6 +1,5 @@
 """A whole set's votes, in the form that the kernels pick a batch from."""
 
-from collections.abc import Mapping
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -10,9 +9,9 @@ from gcecore_kernels.op import T
 from ..aggregation import handover
 from ..aggregation.em import with_gold
 from ..aggregation.result import Aggregation
-from ..data.annotations import Annotations
 from ..data.csr import offsets_of
 from ..data.ids import locate, objects, some
+from .questions import Question
 from .tables import CROWD, PERFECT
 
 
@@ -24,6 +23,7 @@ class Held(NamedTuple, Generic[T]):
     places: T  # this and the next are as in `Picks`
     smoothing: T
     q: T
+    levels: T  # as in `handover.levels_of`
 
 
 def class_weights_of(given: Any, classes: np.ndarray) -> np.ndarray | None:
@@ -42,13 +42,6 @@ def class_weights_of(given: Any, classes: np.ndarray) -> np.ndarray | None:
     return weights
 
 
-class Options(NamedTuple):
-    is_mirrored: bool  # as in `handover`
-    class_weights: np.ndarray | None
-    smoothing: float
-    q: float
-
-
 class Columns(NamedTuple):
     """Votes, in order of item."""
 
@@ -59,34 +52,50 @@ class Columns(NamedTuple):
 
 
 def hold(
-    votes: Annotations, gold: Mapping[Any, Any] | None, trained: Aggregation, result: Aggregation, options: Options
+    questions: list[Question], answers: list[Aggregation], class_weights: np.ndarray | None, smoothing: float, q: float
 ) -> Held[np.ndarray]:
-    """`votes` are coded like those of `trained`, and `result` has their labels."""
-    size = len(trained.annotator_ids)
-    annotators = votes.annotators.clip(None, size + CROWD)
-    weights = np.append(handover.weights_in(trained), 1)[annotators] / (1 if votes.ties is None else votes.ties)
-    cast = Columns(votes.items, votes.labels, annotators, weights * (votes.n_items / max(weights.sum(), 1e-9)))
-    items, labels, annotators, weights = _replaced(cast, _perfect_votes(votes, gold, result, options, size + PERFECT))
-    if (worth := options.class_weights) is not None:
-        weights = weights * np.where(annotators == size + PERFECT, worth[labels], (result.proba @ worth)[items])
-    if not weights.sum() > 0:
-        raise ValueError("there is no vote to learn from" + " in the classes that have a weight" * (len(weights) > 0))
-    counts, weights = np.bincount(items, minlength=votes.n_items), weights * (votes.n_items / weights.sum())
+    """Question j about item n has the row n J + j, and its tables follow those of the question before.
+
+    Args:
+        answers: to each question, with its votes and gold.
+        class_weights: (questions, K).
+    """
+    count, size, parts = len(questions), len(questions[0].fitted.annotator_ids) + 2, []
+    for j, (question, answer) in enumerate(zip(questions, answers, strict=True)):
+        cast = _weighted_votes(question, answer, None if class_weights is None else class_weights[j])
+        parts.append(cast._replace(items=cast.items * np.int64(count) + j, annotators=cast.annotators + j * size))
+    cast = parts[0] if count == 1 else Columns._make(map(np.concatenate, zip(*parts, strict=True)))
+    order = slice(None) if count == 1 else cast.items.argsort(stable=True)
+    items, labels, annotators, weights = (column[order] for column in cast)
+    counts = np.bincount(items, minlength=len(answers[0].item_ids) * count)
     codes = labels.astype(np.int32), offsets_of(counts), annotators.astype(np.int32)
-    settings = (np.array(x, np.float32) for x in (options.smoothing, options.q))
+    settings = (np.array(x, np.float32) for x in (smoothing, q, handover.levels_of(questions[0].fitted)))
     return Held(*codes, weights.astype(np.float32), np.arange(counts.max(), dtype=np.int32), *settings)
 
 
-def _perfect_votes(
-    votes: Annotations, gold: Mapping[Any, Any] | None, result: Aggregation, options: Options, perfect: int
-) -> Columns:
+def _weighted_votes(question: Question, answer: Aggregation, worth: np.ndarray | None) -> Columns:
+    votes, ids = answer.crowd.source, question.fitted.annotator_ids
+    annotators = locate(ids, votes.annotator_ids)
+    annotators = np.where(annotators < 0, len(ids) + CROWD, annotators)[votes.annotators]
+    weights = np.append(handover.weights_in(question.fitted), 1)[annotators] / (1 if votes.ties is None else votes.ties)
+    cast = Columns(votes.items, votes.labels, annotators, weights * (votes.n_items / max(weights.sum(), 1e-9)))
+    cast = _replaced(cast, _perfect_votes(answer, question.is_mirrored, len(ids) + PERFECT))
+    weights, is_perfect = cast.weights, cast.annotators == len(ids) + PERFECT
+    if worth is not None:
+        weights = weights * np.where(is_perfect, worth[cast.labels], (answer.proba @ worth)[cast.items])
+    if not weights.sum() > 0:
+        raise ValueError("there is no vote to learn from" + " in the classes that have a weight" * (len(weights) > 0))
+    return cast._replace(weights=weights * (votes.n_items / weights.sum()))
+
+
+def _perfect_votes(answer: Aggregation, is_mirrored: bool, perfect: int) -> Columns:
     """Gold, and the aggregate where the votes are not to be followed. An item's weigh 1, as the average item's do."""
-    known = votes.gold_codes(gold)
-    known = np.full(votes.n_items, -1) if known is None else known
+    crowd, known = answer.crowd, np.full(len(answer.item_ids), -1)
+    known[crowd.labelled] = -1 if crowd.known is None else crowd.known
     items = np.flatnonzero(known >= 0)
     labels, weights = known[items], np.ones(len(items))
-    if options.is_mirrored:
-        targets = with_gold(handover.targets_if_mirrored(result) * (np.diff(votes.offsets) > 0)[:, None], known)
+    if is_mirrored:
+        targets = with_gold(handover.targets_if_mirrored(answer) * crowd.labelled[:, None], known)
         items, labels = np.nonzero(targets)
         weights = targets[items, labels]
     return Columns(items, labels, np.full(len(items), perfect), weights)

@@ -11,6 +11,7 @@ from ..aggregation import handover
 from ..aggregation.auto.common import matrices_of
 from ..aggregation.crowd import check_size
 from ..aggregation.result import Aggregation
+from .questions import Question
 
 type Tables[T] = Mapping[str, T]  # "shared", "bias" and "diagonal", as in `Confusions`, and then any of `HEAD`
 HEAD = "reliability_weight", "reliability_bias"
@@ -21,7 +22,18 @@ START_ATTENDING = 2.0  # everyone else's, with a head
 BLOCK = 1 << 20  # numbers in the confusion matrices that are made at once
 
 
-def start_of(result: Aggregation, is_blind: bool, in_features: int | None) -> dict[str, np.ndarray]:
+def start_of(questions: list[Question], in_features: int | None) -> dict[str, np.ndarray]:
+    """Several questions have rows of their own, one after another, and nothing `shared`."""
+    starts = [_start_of(question.fitted, question.is_blind, in_features) for question in questions]
+    if len(starts) == 1:
+        return starts[0]
+    for start in starts:  # with two classes, a row of the matrix has one log odds
+        shared = start.pop("shared")
+        start["diagonal"] += shared.diagonal() - shared[:, ::-1].diagonal()
+    return {name: np.concatenate([start[name] for start in starts]) for name in starts[0]}
+
+
+def _start_of(result: Aggregation, is_blind: bool, in_features: int | None) -> dict[str, np.ndarray]:
     """Where it can, `shared` holds all that the crowd has in common, so that weight decay shrinks toward the crowd."""
     (shared, usual), rows = handover.tables_of(result, is_blind)
     size, classes = len(rows) + 2, len(usual)
@@ -43,8 +55,10 @@ def matrices(tables: Tables[np.ndarray], rows: slice) -> np.ndarray:
 
 
 def accuracies(tables: Tables[np.ndarray], priors: np.ndarray) -> np.ndarray:
-    """Each annotator's chance of being right, on items whose classes have these shares."""
-    size = len(tables["bias"]) - 2
-    step = max(BLOCK // len(priors) ** 2, 1)
-    blocks = (matrices(tables, slice(first, first + step)) for first in range(0, size, step))
-    return np.concatenate([block.diagonal(0, 1, 2) @ priors for block in blocks])[:size]
+    """Each annotator's chance of being right. `priors` is (questions, K): the shares of each one's classes."""
+    step = max(BLOCK // priors.shape[1] ** 2, 1)
+    blocks = (matrices(tables, slice(first, first + step)) for first in range(0, len(tables["bias"]), step))
+    skills = np.concatenate([block.diagonal(0, 1, 2).copy() for block in blocks]).reshape(
+        len(priors), -1, priors.shape[1]
+    )
+    return np.einsum("jrk,jk->r", skills, priors)[:-2] / len(priors)

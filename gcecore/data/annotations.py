@@ -4,18 +4,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast, get_args
 
 import numpy as np
 
 from gcecore_kernels.values import check_offsets
 
-from . import csr, sklearn_calls
+from . import csr, scales, sklearn_calls
 from .answers import ABSTENTIONS, as_classes, as_familiarity, spelt_as
 from .frames import find_triples
 from .ids import Coded, encode, is_missing, locate, objects, some, tidy
+from .tags import are_tags, as_tag_sets, unlisted, with_blanks
 
 MAX_CELLS = 1 << 28  # in a dense table
+
+Kind = Literal["classes", "tags", "ratings"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +44,8 @@ class Annotations:
     respelled: Mapping[Any, Any] = field(default_factory=dict)  # labels that a reader merged into others
     ties: np.ndarray | None = None  # for each vote: how many of its annotator's answers share it. None for all 1
     in_row_order: bool = False  # whether the items were put in the order of some rows of features
+    kind: Kind = "classes"  # for ratings, `classes` go from low to high. For tags, they are the tuples that were chosen
+    tags: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         """Kernels index by these codes, so they are checked once here and then locked."""
@@ -81,6 +86,7 @@ class Annotations:
         classes: Iterable[Any] | None = None,
         abstain: Iterable[Any] = ABSTENTIONS,
         repeats: Literal["merge", "keep"] = "merge",
+        kind: Kind | None = None,
     ) -> Self:
         """From three columns with a row for each answer. Ids and labels are of any hashable type.
 
@@ -90,7 +96,11 @@ class Annotations:
             abstain: answers that are no vote, as are None, NaN and empty text. Their items stay listed.
             repeats: "merge" counts an annotator's most frequent answer on an item once. Answers that tie
                 share that vote. "keep" counts every row, for real re-ratings.
+            kind: "classes", "tags" or "ratings". By default, lists and cells such as A|B are tags, and anything else
+                is a class. With tags, `classes` names the tags, and a blank answer says no to all.
         """
+        if kind is not None and kind not in get_args(Kind):
+            raise ValueError(f"kind must be 'classes', 'tags' or 'ratings', not {kind!r}")
         if repeats not in ("merge", "keep"):
             raise ValueError(f"repeats must be 'merge' or 'keep', not {repeats!r}")
         items, annotators, answers = encode(items), encode(annotators), encode(labels)
@@ -106,14 +116,21 @@ class Annotations:
                 label = some(answers.values[answers.codes[[row]]])
                 raise ValueError(f"answer {row + 1:,}, with the label {label}, has no {name}")
 
-        labels = as_classes(answers, classes, abstain)
+        classes, tags = None if classes is None else tidy(classes), None
+        kind = kind or ("tags" if are_tags(answers.values, classes) else "classes")
+        if kind == "tags":
+            answers = with_blanks(answers, (items.codes >= 0) & (annotators.codes >= 0))
+            labels, tags = as_tag_sets(answers, classes, abstain)
+        else:
+            labels = as_classes(answers := unlisted(answers), classes, abstain)
+            labels = scales.in_order(labels, classes is not None) if kind == "ratings" else labels
         table = csr.build(items, annotators, labels, familiarity, repeats == "keep")
         answered, voted = (int(np.count_nonzero(column.codes >= 0)) for column in (answers, labels))
         repeated = voted - _whole_votes(table.labels, table.ties)
         counts = {"blank": sizes[0] - answered, "abstaining": answered - voted, "repeated": repeated}
         set_aside = {reason: count for reason, count in counts.items() if count}
         ids = items.values, annotators.values, labels.values
-        return cls(*table[:3], *ids, table.familiarity, set_aside, ties=table.ties)
+        return cls(*table[:3], *ids, table.familiarity, set_aside, ties=table.ties, kind=kind, tags=tags)
 
     @classmethod
     def from_frame(cls, frame: Any, **options: Any) -> Self:
@@ -124,7 +141,7 @@ class Annotations:
         Args:
             item, annotator, label: name the columns, where they have no usual name.
             wide: take every column but the item's as an annotator, whatever it holds.
-            classes, abstain, repeats: as in `from_triples`.
+            classes, abstain, repeats, kind: as in `from_triples`.
         """
         found = find_triples(frame, **options)
         votes = cls.from_triples(*found.columns, **found.options)
@@ -135,6 +152,7 @@ class Annotations:
         """From an (N, R) table, in which a negative number, NaN or None is no vote.
 
         `set_aside` and the summary count the negative ones, in case they were meant as a class.
+        With `kind="ratings"` they are ratings like any other.
         Rows and columns keep their order. Their ids are a pandas frame's own, or else their positions.
         The options are those of `from_triples`.
         """
@@ -142,8 +160,9 @@ class Annotations:
         if cells.ndim != 2:
             raise ValueError(f"the table must have shape (items, annotators), not {cells.shape}")
         is_numeric = cells.dtype.kind in "biuf"  # then the empty cells of a large table need never be listed
-        rows, columns = np.nonzero(cells >= 0 if is_numeric else np.ones(cells.shape, bool))
-        negative = int(np.count_nonzero(cells < 0)) if is_numeric else 0
+        lowest = _lowest_vote(options)
+        rows, columns = np.nonzero(cells >= lowest if is_numeric else np.ones(cells.shape, bool))
+        negative = int(np.count_nonzero(cells < lowest)) if is_numeric else 0
         votes = cls._from_cells(cells.shape, rows, columns, cells[rows, columns], options, negative)
         if not hasattr(table, "iloc"):
             return votes
@@ -162,8 +181,8 @@ class Annotations:
     def _from_cells(
         cls, shape: Any, rows: np.ndarray, columns: np.ndarray, cells: np.ndarray, options: Any, negative: int = 0
     ) -> Self:
-        answers = encode(cells)
-        labels = answers.keep([not (isinstance(x, Real) and x < 0) for x in answers.values.tolist()])
+        answers, lowest = encode(cells), _lowest_vote(options)
+        labels = answers.keep([not (isinstance(x, Real) and x < lowest) for x in answers.values.tolist()])
         voted = labels.codes >= 0
         negative += int(np.count_nonzero(answers.codes[~voted] >= 0))
         items, annotators = (
@@ -212,7 +231,8 @@ class Annotations:
         familiarity, ties = (None if column is None else column[slots] for column in (self.familiarity, self.ties))
         votes = self.annotators[slots], self.labels[slots]
         ids = item_ids, self.annotator_ids, self.classes
-        return type(self)(offsets, *votes, *ids, familiarity, ties=ties, in_row_order=self.goes_with_rows)
+        kept: Any = {"in_row_order": self.goes_with_rows, "kind": self.kind, "tags": self.tags}
+        return type(self)(offsets, *votes, *ids, familiarity, ties=ties, **kept)
 
     def for_rows(self, item_ids: Any) -> Self:
         """The items with these ids, such as a frame's index, to be paired by position with rows in that order."""
@@ -234,9 +254,39 @@ class Annotations:
 
         As in a file, a label matches a class that differs from it only in case or spacing.
         """
+        self.refuse_tags("with_classes")
         classes = tidy(classes)
+        if self.kind == "classes" and classes.tolist() == self.classes.tolist():
+            return replace(self, classes=classes)
         labels = as_classes(spelt_as(classes, Coded(self.labels, self.classes).compact()), classes, abstain=())
+        labels = scales.in_order(labels, are_named=True) if self.kind == "ratings" else labels
         return replace(self, labels=labels.codes, classes=labels.values)
+
+    def with_tags(self, tags: Iterable[Any]) -> Self:
+        """The same votes as tags: these, which must include every one that was chosen."""
+        labels, named = as_tag_sets(Coded(self.labels, self.classes).compact(), tags, abstain=())
+        return replace(self, labels=labels.codes, classes=labels.values, kind="tags", tags=named)
+
+    def place_of_tag(self, tag: Any) -> int:
+        if self.tags is None:
+            raise ValueError("these votes are not tags. To read them as tags, pass --kind tags (kind=...)")
+        [place] = locate(self.tags, spelt_as(self.tags, encode([tag])))
+        if place < 0:
+            raise ValueError(f"{tag!r} is not among the tags {some(self.tags, 20)}")
+        return int(place)
+
+    def for_tag(self, tag: Any) -> Self:
+        """One tag's yes-or-no question, whose classes are False and True."""
+        place, tags = self.place_of_tag(tag), cast(np.ndarray, self.tags)
+        has = np.array([tags[place] in chosen for chosen in self.classes], np.int32)
+        return replace(self, labels=has[self.labels], classes=np.array([False, True]), kind="classes", tags=None)
+
+    def refuse_tags(self, what: str) -> None:
+        if self.tags is not None:
+            raise ValueError(
+                f"{what} takes one question, and these votes have the tags {some(self.tags)}. "
+                "Pick one with --tag NAME (votes.for_tag), or read each set of tags as a class with --kind classes"
+            )
 
     def with_annotators(self, annotator_ids: Iterable[Any]) -> Self:
         """The same votes, with these annotators first and in this order, so that their codes match other votes'.
@@ -292,6 +342,7 @@ class Annotations:
         """The (N, R) table of class codes, with -1 for no vote. Of repeated votes, it holds the last."""
         if (other := sklearn_calls.stand_in(self)) is not None:
             return other
+        self.refuse_tags("a table of class codes")
         if self.n_items * self.n_annotators > MAX_CELLS:
             raise ValueError(
                 f"a table of {self.n_items:,} x {self.n_annotators:,} is past the limit of {MAX_CELLS:,} cells"
@@ -310,11 +361,24 @@ class Annotations:
         """What was read, and what was set aside."""
         text = (
             f"{_whole_votes(self.labels, self.ties):,} votes on {self.n_items:,} items "
-            f"by {self.n_annotators:,} annotators, in {self.n_classes:,} classes"
+            f"by {self.n_annotators:,} annotators, "
         )
+        if self.tags is not None:
+            text += f"with {len(self.tags):,} tags"
+        elif self.kind == "ratings" and self.n_classes:
+            text += f"as ratings from {self.classes[0]} to {self.classes[-1]}"
+        else:
+            text += f"in {self.n_classes:,} classes"
         aside = ", ".join(f"{count:,} {reason}" for reason, count in self.set_aside.items())
         merged = ", ".join(f"{old!r} as {new!r}" for old, new in list(self.respelled.items())[:10])
-        return text + (f"; set aside: {aside}" if aside else "") + (f"; read {merged}" if merged else "")
+        text += (f"; set aside: {aside}" if aside else "") + (f"; read {merged}" if merged else "")
+        if self.kind == "classes" and scales.looks_like_one(self.classes, self.offsets, self.labels):
+            text += "; if these labels are a scale, read them with --kind ratings (kind='ratings')"
+        return text
+
+
+def _lowest_vote(options: Mapping[str, Any]) -> float:
+    return -np.inf if options.get("kind") == "ratings" else 0
 
 
 def _whole_votes(labels: np.ndarray, ties: np.ndarray | None) -> int:

@@ -50,7 +50,8 @@ def build(items: Coded, annotators: Coded, labels: Coded, familiarity: np.ndarra
     for block in _blocks(len(keys)):
         for column, shift in zip(columns, shifts, strict=True):
             keys[block] |= np.left_shift(column[block], shift, dtype=np.int64)
-    keys.sort()
+    if any((keys[1:][block] < keys[:-1][block]).any() for block in _blocks(len(keys) - 1)):
+        keys.sort()
     keys = keys[np.searchsorted(keys, 0) :]  # a missing label's -1 made its key negative
     keys, ties = (keys, None) if keep_repeats else _without_repeats(keys, shifts[1], shifts[2])
 

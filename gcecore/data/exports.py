@@ -86,15 +86,8 @@ def _label_studio(table: Export) -> Export:
                 yield task, None, None
             for annotation in annotations:
                 who, chosen = (annotation.get("completed_by"), _choices(annotation).get(table.label or controls[0]))
-                if chosen and len(chosen) > 1:
-                    raise ValueError(
-                        f"task {task} has several choices, {some(chosen)}, in one annotation; a vote is one class"
-                    )
-                yield (
-                    task,
-                    who.get("id", who.get("email")) if isinstance(who, dict) else who,
-                    chosen[0] if chosen else None,
-                )
+                who = who.get("id", who.get("email")) if isinstance(who, dict) else who
+                yield task, None if annotation.get("was_cancelled") else who, chosen or None
 
     names = "item", "annotator", "label"
     return Export(dict(zip(names, map(objects, zip(*rows(), strict=True)), strict=True)), *names)

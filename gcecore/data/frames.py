@@ -10,6 +10,7 @@ from .answers import ABSTENTIONS, spelling
 from .columns import Columns, TextColumns, check_rows, columns_of, find_column, plain_name, which_column
 from .exports import Export, recognise
 from .ids import Coded, encode, encode_trimmed, objects, some, tidy
+from .tags import are_tags
 
 MAX_CLASSES = 25_000  # unless they are named
 
@@ -77,7 +78,8 @@ def find_triples(
         if familiarity := find_column(names, "familiarity", None):
             options.setdefault("familiarity", encode_trimmed(columns[familiarity]).take(rows))
 
-    if options.get("classes") is None:
+    kind = options.get("kind") or ("tags" if are_tags(answers.values, options.get("classes")) else "classes")
+    if options.get("classes") is None and kind == "classes":
         _check_labels(answers)
     answers, respelled = _one_spelling(answers, options)
     rejections = {"rejected": int(rejected.sum())} if rejected is not None and rejected.any() else {}
@@ -130,6 +132,7 @@ def _melt(columns: Columns, item: str, is_declared: bool, options: dict[str, Any
         problem = f"no column has a usual name for the annotator, and this is no wide table, as {doubt}"
         raise ValueError(f"{which_column(problem, list(columns), 'item', 'annotator', 'label')}, or --wide (wide=True)")
     unclear = [value for value in answers.values.tolist() if str(value).casefold() in _MAYBE_NO_VOTE]
+    unclear = [] if options.get("kind") == "ratings" else unclear  # -1 is one, and a word there is refused
     is_full = len(answers.codes) == listed * len(cells)
     if (
         unclear

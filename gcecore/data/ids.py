@@ -42,6 +42,10 @@ class Coded(NamedTuple):
         return self.keep(np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:] > 0)
 
 
+class Several(tuple[Any, ...]):
+    """A list or a set of values, as one value that can be hashed."""
+
+
 def objects(values: Iterable[Any]) -> np.ndarray:
     """A 1-D array of these very objects, even if they are tuples."""
     return np.fromiter(values, object)
@@ -86,6 +90,8 @@ def _encode_numbers(values: np.ndarray) -> Coded:
 def _encode_arrow(column: Any, trims: bool = False) -> Coded:
     if column.type == pa.null():
         return Coded(np.full(len(column), -1, np.int32), objects([]))
+    if pa.types.is_nested(column.type):
+        return _encode_objects(objects(column.to_pylist()))
     codes, values = text.distinct(column)
     if is_text(values.type):
         values = values.cast(pa.large_string())
@@ -123,8 +129,11 @@ def _order(value: Any) -> tuple[Any, ...]:
 
 
 def _encode_objects(values: np.ndarray) -> Coded:
-    if set(map(type, values)) <= {str, type(None)}:
+    if (kinds := set(map(type, values))) <= {str, type(None)}:
         return _encode_arrow(pa.array(values, pa.large_string()))
+    if kinds & {list, set, np.ndarray}:
+        listed = (x.tolist() if isinstance(x, np.ndarray) else x for x in values)
+        values = objects(Several(x) if isinstance(x, list | set) else x for x in listed)
     try:
         seen = dict.fromkeys(values, -1)
     except TypeError as error:

@@ -87,6 +87,11 @@ def check_visible_votes(labels: Any, offsets: Any, classes: int, annotators: Any
         values.check_votes(labels, offsets, classes, annotators, rows)
 
 
+def check_visible_rows(rows: Any, items: int) -> None:
+    if _are_visible_codes(rows):
+        values.check_rows(np.asarray(rows), items)
+
+
 def narrow(x: Any) -> Any:
     """Saturate NumPy's 64-bit integers where JAX would wrap them round into 32 bits."""
     if isinstance(x, np.ndarray) and x.dtype.kind in "iu" and x.itemsize == 8:
@@ -111,10 +116,10 @@ def evaluate(
         return _on_any_axes(*options, [narrow(x) for x in arrays], axes.class_weights)
     call = make_call(op, plan, shapes_of(arrays), reduction, backend, ffi.device())
     _check_settings(arrays)
-    if not (picks := op.has_picks and op.split(arrays)[3]):
+    if picks := op.has_picks and op.split(arrays)[3]:
+        check_visible_rows(picks.rows, len(arrays[OFFSETS]) - 1)
+    else:
         check_visible_votes(arrays[LABELS], arrays[OFFSETS], call.classes, arrays[ANNOTATORS], call.annotators)
-    elif _can_see(picks.rows):
-        values.check_rows(np.asarray(picks.rows), len(arrays[OFFSETS]) - 1)
     return _loss(call._replace(backend=ffi.usable(call.backend, backend)), plan, [narrow(x) for x in arrays])
 
 

@@ -3,7 +3,7 @@
 from .attribution import grad_cam
 from .fitting import fit
 from .network import apply, init
-from .prediction import Model, posterior, predict, predict_proba, reliability, summarize_annotators
+from .prediction import Model, posterior, predict, predict_proba, predict_values, reliability, summarize_annotators
 from .rows import Table, row_adam
 from .settings import Settings
 from .storage import load, save
@@ -24,6 +24,7 @@ __all__ = [
     "posterior",
     "predict",
     "predict_proba",
+    "predict_values",
     "reliability",
     "row_adam",
     "save",

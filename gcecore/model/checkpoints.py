@@ -30,6 +30,7 @@ def _digest(data: Data, settings: Settings) -> str:
         start.targets,
         start.pulls,
         data.weights,
+        () if start.levels is None else start.levels,
     ):
         digest.update(np.ascontiguousarray(array).data)
     for items in data.features.blocks(np.arange(len(data.rows))):

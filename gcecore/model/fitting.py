@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from ..data.annotations import Annotations
 from ..data.features import as_features
+from ..data.scales import scale_of
 from . import selection
 from .archive import Source
 from .batches import Data
@@ -18,7 +19,7 @@ from .devices import Devices
 from .prediction import Model
 from .preparation import prepare
 from .settings import Settings
-from .training import Learned, begin, train
+from .training import Learned, begin, stretch_of, train
 
 MIN_ITEMS_TO_CHOOSE = 30
 
@@ -53,11 +54,11 @@ def fit(
     """
     settings, hidden = replace(settings or Settings(), **changes), None if progress is None else not progress
     data, choices = prepare(as_features(features), votes, settings, gold, weights, Devices.of(devices, sharded))
-    settings, last, trials = choices[0], None, list[selection.Trial]()
+    settings, last, stretch, trials = choices[0], None, 1.0, list[selection.Trial]()
     items, held_out = np.arange(len(data.rows)), np.arange(0)
     if settings.held_out and data.n_items >= MIN_ITEMS_TO_CHOOSE:
         with tqdm(desc="choosing", unit=" runs", disable=hidden, leave=False) as bar:
-            trials, (settings, _, last, _) = selection.select(data, choices, bar.update)
+            trials, (settings, _, last, _, stretch) = selection.select(data, choices, bar.update)
         if data.n_items > selection.LARGE:
             (items, held_out), last = selection.folds(data, settings)[0], None
 
@@ -72,6 +73,8 @@ def fit(
     kept = state.kept
     del state  # Adam's moments make room for the whole table
     assert kept
+    head = kept.params["classes"]
+    head["weight"] = head["weight"] * np.float32(stretch_of(kept.scores) if len(held_out) else stretch)
     return _model(data, kept, settings, tuple(trial.reason for trial in trials))
 
 
@@ -81,4 +84,5 @@ def _model(data: Data, kept: Learned, settings: Settings, reasons: tuple[str, ..
     table, rows = np.split(rows.reshape(size * data.table_rows, -1)[: votes.n_annotators], [settings.head_size], 1)
     confusions = norms and norms.confusions(np.pad(rows, ((0, 1), (0, 0))))
     about = data.features.shape, data.features.columns, votes.classes, votes.annotator_ids
-    return Model(kept.params, table.copy(), data.scaling, *about, settings, kept.epochs, reasons, confusions)
+    scale = scale_of(votes.classes) if votes.kind == "ratings" else None
+    return Model(kept.params, table.copy(), data.scaling, *about, settings, kept.epochs, reasons, confusions, scale)

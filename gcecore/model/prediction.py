@@ -37,6 +37,7 @@ class Model:
     epochs: int  # where training stopped
     reasons: tuple[str, ...]  # for the choices
     confusions: Confusions[np.ndarray] | None = None  # of the objective "crowd", with a last row for a stranger
+    scale: np.ndarray | None = None  # each class's value, if they are ratings
 
     def __repr__(self) -> str:
         q = f" with q = {self.settings.q}" if self.settings.q else ""
@@ -90,6 +91,13 @@ def predict_proba(model: Model, features: Any) -> np.ndarray:
 def predict(model: Model, features: Any) -> np.ndarray:
     """Each item's most probable class, as the user's own value."""
     return model.classes[np.concatenate([x.class_logits.argmax(1) for x in outputs_by_block(model, features)])]
+
+
+def predict_values(model: Model, features: Any) -> np.ndarray:
+    """Each item's expected rating, from a model that was trained on ratings."""
+    if model.scale is None:
+        raise ValueError("this model was trained on classes: read the votes with kind='ratings'")
+    return _proba(model, features) @ model.scale
 
 
 def rows_of_annotators(model: Model, annotator_ids: Any) -> np.ndarray:

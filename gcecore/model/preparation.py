@@ -61,6 +61,7 @@ def _usable(votes: Annotations, gold: Any, weights: Any, devices: Devices) -> tu
         raise TypeError(
             f"votes must be Annotations, not {type(votes).__name__}: see Annotations.from_frame and from_dense"
         )
+    votes.refuse_tags("training")
     if len(set(map(tuple, every := devices.shares(votes.classes)))) > 1:
         votes = votes.with_classes(encode(np.concatenate(every)).values)
     weights = np.ones(votes.n_items) if weights is None else np.asarray(weights, float)

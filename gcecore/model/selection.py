@@ -17,7 +17,7 @@ from gcecore_kernels.cpu.runtime.threads import get_num_threads
 
 from .batches import Data
 from .settings import STEPS, Settings
-from .training import Learned, begin, is_clearly_below, train
+from .training import Learned, begin, is_clearly_below, stretch_of, train
 
 STRENGTHS = 1.0, 0.2  # the second must be clearly better to win
 WIN_ERRORS = 2.0
@@ -31,6 +31,7 @@ class Trial(NamedTuple):
     merits: np.ndarray  # by held-out item
     epochs: int
     reason: str
+    stretch: float
 
 
 def spacing(sample: np.ndarray, items: int) -> float:
@@ -93,8 +94,9 @@ def select(data: Data, choices: list[Settings], on_run: Callable[[], object]) ->
     votes = sum(data.devices.shares(sum(np.diff(data.start.votes.offsets)[part].sum() for _, part in splits)))
     trials = []
     for settings, results in zip(choices, learned, strict=True):
-        merits, agreeing = np.hstack([result.scores for result in results])
+        merits, agreeing, *_ = scores = np.hstack([result.scores for result in results])
         outcome = f"agrees with {agreeing.sum() / max(votes, 1):.1%} of {votes:,} held-out votes"
         reason = f"dropout {settings.dropout}, input noise {settings.input_noise}: {outcome}"
-        trials.append(Trial(settings, merits, int(np.median([result.epochs for result in results])), reason))
+        epochs = int(np.median([result.epochs for result in results]))
+        trials.append(Trial(settings, merits, epochs, reason, stretch_of(scores)))
     return trials, trials[-1 if is_clearly_below(trials[0].merits, trials[-1].merits, WIN_ERRORS) else 0]

@@ -25,6 +25,7 @@ class Start(NamedTuple):
     targets: np.ndarray  # (N, K)
     pulls: np.ndarray  # (N,): the weight of the cross-entropy on the targets
     merits: np.ndarray  # (N, K): what predicting each class scores on a held-out item
+    levels: np.ndarray | None  # of ratings, as in `handover.levels_of`
 
 
 def start_from(votes: Annotations, gold: Any, is_tgce: bool, devices: Devices) -> Start:
@@ -36,6 +37,11 @@ def start_from(votes: Annotations, gold: Any, is_tgce: bool, devices: Devices) -
         targets = merits = handover.targets_if_mirrored(result)
     else:  # vote shares alone would favour a model that copies spammers, and the aggregate one that copies its errors
         targets, merits = shares.proba, (shares.proba + result.proba) / 2
+    levels = None
+    if votes.kind == "ratings":
+        levels = np.mean(devices.shares(handover.levels_of(aggregate(votes, gold=gold) if is_tgce else result)), 0)
+        levels, targets = levels.astype(np.float32), result.proba
+        merits = -((levels - (targets @ levels)[:, None]) ** 2)
     pulls = np.full(votes.n_items, 1 if is_mirrored else 0 if is_tgce else PULL, np.float32)
     if (known := votes.gold_codes(gold)) is not None:
         pulls[known >= 0] = 1  # more would have the network learn these few by heart
@@ -45,9 +51,8 @@ def start_from(votes: Annotations, gold: Any, is_tgce: bool, devices: Devices) -
     votes, counts, columns = _pooled(votes, np.column_stack([weights, rows]).astype(np.float32), devices)
     norms = norms and Norms._make(None if x is None else np.mean(devices.shares(x), 0, np.float32) for x in norms)
     targets, merits = targets.astype(np.float32), merits.astype(np.float32)
-    return Start(
-        votes, norms, columns[:, 1:], columns[:, 0].copy(), 1 / counts.clip(1), not is_mirrored, targets, pulls, merits
-    )
+    by_annotator = columns[:, 1:], columns[:, 0].copy(), 1 / counts.clip(1)
+    return Start(votes, norms, *by_annotator, not is_mirrored, targets, pulls, merits, levels)
 
 
 def _pooled(votes: Annotations, columns: np.ndarray, devices: Devices) -> tuple[Annotations, np.ndarray, np.ndarray]:

@@ -41,6 +41,7 @@ class Knobs(NamedTuple):
     votes_an_item: Any
     is_trusted: Any
     norms: Norms | None  # None for TGCE
+    levels: Any  # as in `Start`
 
 
 class State(NamedTuple):
@@ -77,6 +78,14 @@ def _loss(params: Params, rows: jax.Array, batch: Batch, knobs: Knobs, trunk: An
     return ((loss + prior) / knobs.votes_an_item + pull) / knobs.items_a_step, loss + pull
 
 
+def _along(levels: jax.Array | None, layer: Params) -> Params:
+    """The class head of ratings gives an item one score, which moves its probabilities up or down the scale."""
+    if levels is None:
+        return layer
+    direction = (levels - levels.mean()) / jnp.linalg.norm(levels - levels.mean())
+    return layer | {"weight": jnp.outer(layer["weight"] @ direction, direction)}
+
+
 def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, devices: Devices) -> tuple[State, jax.Array]:
     """On one device. It fetches its annotators' rows from their owners, and sends back their gradients."""
     done = state.moments.count / knobs.total_steps
@@ -87,11 +96,14 @@ def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, devices: De
         state.params, rows.reshape(asked.size, -1), batch, knobs, trunk, is_warming_up.astype(jnp.float32)
     )
     loss, gradient = devices.sum((loss, gradient))
+    if knobs.levels is not None:  # learned confusions would let the network stretch the scale
+        d_rows = d_rows.at[:, len(state.params["common"]) :].set(0)
     d_rows, asked = devices.swap(d_rows.reshape(rows.shape)).reshape(d_rows.shape), asked.reshape(-1, 1)
 
     def penalised(g: Any, w: Any) -> Any:
         return g + knobs.l2 * w + knobs.l1 * jnp.sign(w) if w.ndim > 1 else g
 
+    gradient["classes"] = _along(knobs.levels, gradient["classes"])
     for name in ("trunk", "classes"):
         gradient[name] = jax.tree.map(penalised, gradient[name], state.params[name])
     updates, moments = ADAM.update(gradient, state.moments)
@@ -101,6 +113,7 @@ def train_step(state: State, batch: Batch, knobs: Knobs, trunk: Any, devices: De
         name: optax.tree.add_scale(part, -crowd_rate if name == "common" else -rate, updates[name])
         for name, part in state.params.items()
     }
+    params["classes"] = _along(knobs.levels, params["classes"])
     table = row_adam(state.table, d_rows, None, asked, asked, step=moments.count, learning_rate=crowd_rate)
     return State(params, moments, table), loss
 

@@ -17,7 +17,7 @@ from .scaling import Scaling
 from .settings import Settings
 from .trunks import MLP, ConvNet
 
-VERSION = 3
+VERSION = 4
 _TRUNKS: dict[str, Any] = {"MLP": MLP, "ConvNet": ConvNet}
 
 
@@ -56,11 +56,16 @@ def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
     return content | {"scaling": content["scaling"] | {"ranked": {}, "limit": math.inf}}
 
 
+def _from_version_3(content: dict[str, Any]) -> dict[str, Any]:
+    """Its classes are never ratings."""
+    return content | {"scale": None}
+
+
 def load(path: Source, trunk: Any = None) -> Model:
     """Read a model. One that was trained with a trunk of the user's own needs that `trunk` again."""
     version, content = archive.read(path, "model", VERSION)
     try:
-        for migrate in (_from_version_1, _from_version_2)[version - 1 :]:
+        for migrate in (_from_version_1, _from_version_2, _from_version_3)[version - 1 :]:
             content = migrate(content)
         return _checked(_model_of(content, trunk))
     except KeyError as error:
@@ -98,6 +103,7 @@ def _checked(model: Model) -> Model:
     arrays += [("scaling", x, (1 if len(model.shape) == 2 else model.shape[-1],)) for x in model.scaling[:3]]
     for rows, x in zip((classes, annotators + 1, annotators + 1), model.confusions or (), strict=False):
         arrays += [] if x is None else [("confusions", x, (rows, classes))]
+    arrays += [] if model.scale is None else [("scale", model.scale, (classes,))]
     for name, array, shape in arrays:
         if np.shape(array) != shape:
             raise ValueError(f"an array of its {name} has the shape {np.shape(array)}, and not {shape}")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from scipy.special import softmax
 
 from . import network, step
 from .batches import Data, prefetched
@@ -24,7 +25,9 @@ class Learned(NamedTuple):
     params: Any
     rows: Any  # this process's part of the table
     epochs: int
-    scores: np.ndarray  # (2, held-out items): the merit of each prediction, and the votes that agree with it
+    # By held-out item: the merit of its prediction, and the votes that agree with it.
+    # Ratings have two more rows: the level that is predicted, and the aggregate's.
+    scores: np.ndarray
 
 
 class Progress(NamedTuple):
@@ -48,6 +51,8 @@ _init = jax.jit(network.init, static_argnums=(1, 2, 3, 4))
 def begin(data: Data, settings: Settings) -> Progress:
     key = jax.random.key(settings.seed, impl="rbg")  # the default generator takes a second to compile
     params = local(_init(key, settings.trunk, data.features.shape, data.start.votes.n_classes, settings.head_size))
+    if data.start.levels is not None:  # a bell curve, as under `CrowdLoss`
+        params["classes"]["bias"] = -(data.start.levels**2)
     zeros, devices = jax.tree.map(np.zeros_like, params), data.devices
     values: Any = np.zeros(
         (len(devices.mine), data.table_rows, settings.head_size + data.start.rows.shape[1]), np.float32
@@ -71,7 +76,8 @@ def train(
     devices, steps, last = data.devices, data.steps(items), last or settings.max_epochs
     sizes = steps * settings.max_epochs, sum(devices.shares(len(items))) / steps, data.votes_an_item
     numbers = np.array([*(getattr(settings, name) for name in step.Knobs._fields[:7]), *sizes], np.float32)
-    knobs = devices.place(step.Knobs._make((*numbers, np.bool_(data.start.is_trusted), data.start.norms)), COPIED)
+    start = np.bool_(data.start.is_trusted), data.start.norms, data.start.levels
+    knobs = devices.place(step.Knobs._make((*numbers, *start)), COPIED)
     state = step.State._make(devices.place(*pair) for pair in zip(progress.state, step.LAYOUT, strict=True))
     _, epochs, best, kept = progress
     del progress, _
@@ -100,9 +106,24 @@ def train(
 
 
 def _scores(data: Data, items: np.ndarray, params: Any, settings: Settings) -> np.ndarray:
+    start, levels = data.start, data.start.levels
     if not len(items):
-        return np.zeros((2, 0))
+        return np.zeros((2 if levels is None else 4, 0))
     parts = (run_network(params, settings.trunk, data.inputs(part)) for part in data.features.blocks(items))
-    guesses, votes = np.concatenate([x.class_logits.argmax(1) for x in parts]), data.start.votes.select(items)
+    logits, votes = np.concatenate([x.class_logits for x in parts]), start.votes.select(items)
+    guesses = logits.argmax(1)
     agreeing = np.bincount(votes.items, votes.labels == guesses[votes.items], len(items))
-    return np.array([data.start.merits[items, guesses] * data.weights[items], agreeing])
+    rated = [] if levels is None else [softmax(logits, axis=1) @ levels, start.targets[items] @ levels]
+    return np.array([start.merits[items, guesses] * data.weights[items], agreeing, *rated])
+
+
+def stretch_of(scores: np.ndarray) -> float:
+    """What to multiply a rating's score by, since regularisation draws predictions toward the mean.
+
+    It is the slope of the held-out items' values on the predictions, shrunk toward 1 by its own doubt.
+    """
+    if len(scores) < 4 or scores.shape[1] < 2:
+        return 1.0
+    predicted, voted = scores[2:] - scores[2:].mean(1, keepdims=True)
+    doubt = (voted - predicted).var() + 1e-9
+    return float(max((predicted @ voted + doubt) / (predicted @ predicted + doubt), 0))

@@ -1,7 +1,7 @@
 """Grading annotators, each against the other annotators of their items alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -120,11 +120,19 @@ def grade_annotators(votes: Annotations | Aggregation, gold: Mapping[Any, Any] |
 
 
 def _as_auto(votes: Annotations | Aggregation, gold: Mapping[Any, Any] | None) -> Aggregation:
+    """Ratings are graded as classes: right or wrong."""
+    if isinstance(votes, Annotations):
+        votes.refuse_tags("grading")
+        return aggregate(replace(votes, kind="classes"), gold=gold)
     if not isinstance(votes, Aggregation):
-        return aggregate(votes, gold=gold)
+        raise TypeError(f"votes must be Annotations or an Aggregation, not {type(votes).__name__}")
     if votes.method != "auto" or gold is not None:
         raise ValueError("pass the votes themselves, or a result of the method 'auto' that already has the gold")
-    return votes
+    if votes.ratings is None:
+        return votes
+    crowd, ids = votes.crowd, votes.item_ids[votes.crowd.labelled]
+    known = {} if crowd.known is None else dict(zip(ids, Coded(crowd.known, votes.classes).decode(), strict=True))
+    return _as_auto(crowd.source, known)
 
 
 def _means(who: np.ndarray, values: np.ndarray, counts: np.ndarray, span: float = 1) -> tuple[np.ndarray, np.ndarray]:

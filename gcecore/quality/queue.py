@@ -56,6 +56,7 @@ def relabelling_queue(
     >>> relabelling_queue(votes).item_ids[:2].tolist()
     [3, 1]
     """
+    votes.refuse_tags("the queue")
     counts, known = np.diff(votes.offsets), votes.gold_codes(gold)
     if proba is None:
         result = result or aggregate(votes, gold=gold)

@@ -79,8 +79,7 @@ def in_rows(
     framework: Framework, op: Op, real: Any, given: Arguments, axes: Axes, fitted: Fitted, is_mean: bool
 ) -> list[Any]:
     """The arrays have every axis, and the labels are of a signed type."""
-    xp, arrays = framework.xp, list(given)
-    size = -1 if any(x is None for x in fitted.items) else prod(fitted.items)  # TensorFlow may not know it yet
+    xp, arrays, size = framework.xp, list(given), prod(fitted.items)
     for place, shape in fitted.shapes.items():
         whole = fitted.shapes[LABELS] if op.inputs[place].axes == ("votes",) else shape
         x = arrays[place] if shape == whole else xp.broadcast_to(arrays[place], whole)

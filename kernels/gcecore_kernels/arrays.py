@@ -57,6 +57,7 @@ class Framework(NamedTuple):
     items_of_slots: Callable[[Any, int], Array]  # (offsets, M) to (M,), with N for padding
     segment_sum: Callable[[Any, Any, int], Array]  # (values, segments, size) to (size,)
     is_contiguous: Callable[[Any], bool] | None = None  # None if every array is
+    shape: Callable[[Any], Any] = lambda x: x.shape  # as it is when the program runs
 
 
 NUMPY = Framework(

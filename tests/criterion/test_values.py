@@ -35,7 +35,7 @@ def test_any_crowd(classes, items, q, smoothing, seed):
     """The second batch is a replay of the first one's call."""
     votes, z, rows, _ = crowd_of(items, classes, seed=seed)
     criterion = moved(CrowdLoss(votes, q=q, label_smoothing=smoothing))
-    assume(not criterion._options.is_mirrored and criterion._learned)
+    assume(not criterion._questions[0].is_mirrored and criterion._learned)
     for batch in ((z, rows), (-z, rows[::-1].copy())):
         answers = expected_of(votes, criterion.state_dict(), *batch, q=q, label_smoothing=smoothing)
         assert_close(results_of(criterion, *batch), answers, 3e-5, least=1e-3)

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from scipy.special import expit, softmax
 
+from gcecore import Annotations
 from gcecore_bindings.keras import CrowdLoss, TGCELoss
 
 from ..criterion.oracle import crowd_of, expected_of
+from .grids import expected_on_axes, grid
 from .oracle import assert_close, batch, expected
 
 CASE = batch(24, 4, padded=True)
@@ -114,12 +116,34 @@ def crowd_loss_learns_and_is_saved(folder):
     assert loaded.evaluate(x, rows, len(x), verbose=0) == pytest.approx(model.evaluate(x, rows, len(x), verbose=0))
 
 
+def masks():
+    for classes, weights in ((3, np.array([1.0, 0.5, 2.0])), (None, None)):
+        case = grid((6, 3, 2), -1, classes, votes=4)
+        z, a, labels = (case.pop(name) for name in ("z", "a", "labels"))
+        loss, outputs = TGCELoss(**case, class_weights=weights), np.concatenate([a, z if classes else z[..., None]], -1)
+        model = keras.Sequential([keras.Input(outputs.shape[1:]), keras.layers.Identity()])
+        model.compile("adam", TGCELoss.from_config(loss.get_config()))
+        answer = expected_on_axes(z, a, labels, **case, class_weights=weights)[0]
+        assert model.evaluate(outputs, labels, verbose=0) == pytest.approx(answer, rel=1e-5)
+
+
+def tags_on_tokens():
+    votes = Annotations.from_triples("xxyyzz", "ababab", ["A|B", "A", "B", "B", "", "C"])
+    loss, z, rows = CrowdLoss(votes), Z[:6, :3].reshape(3, 2, 3), np.array([[0, 1], [2, -100], [1, 1]])
+    model = keras.Sequential([keras.Input((None, 3)), keras.layers.Identity()])
+    model.compile("adam", loss)
+    answer = np.mean([value(loss, rows[at][None], z[at][None]) for at in zip(*np.nonzero(rows >= 0), strict=True)])
+    assert model.evaluate(z, rows, verbose=0) == pytest.approx(answer, rel=1e-5)
+
+
 def run(folder):
     values_and_gradients()
     probabilities()
     hard_cases()
     half_precision_targets()
     crowd_loss()
+    masks()
+    tags_on_tokens()
     saving(folder)
     crowd_loss_learns_and_is_saved(folder)  # under mixed precision
     print(keras.backend.backend())

@@ -44,6 +44,8 @@ FUNCTIONS = {
     if name.endswith(("_loss", "_value", "_value_and_grad", "row_adam"))
 }
 OPTIONAL = {"reliability_logits", "extra_logits", "weights", "bias", "offsets", "threshold", "coefficients", "decays"}
+OPTIONAL |= {"axis", "ignore_index", "class_weights"}
+BROADCAST = {"reliability_logits", "extra_logits", "weights", "annotators"}
 NOT_ARRAYS = ["text", b"ab", object(), {"a": 1}, {1}, [[1], [1, 2]], [None], 1j, Decimal(2), len, np.array(["a"])]
 
 
@@ -79,7 +81,14 @@ def spoiled(key, good):
                 parts = (*good[:place], wrong, *good[place + 1 :])
                 yield model.Table(*parts) if key == "table" else parts
     elif isinstance(good, np.ndarray):
-        yield from (good[:-1], good[None], good[0, ...], good.astype("c8"), good[:0], 1)
+        yield from (
+            good[:-1],
+            good[None],
+            good[:, 0] if key in BROADCAST else good[0, ...],
+            good.astype("c8"),
+            good[:0],
+            1,
+        )
         if good.dtype.kind == "i":
             yield from (good + 0.5, *[good + 99] * (key != "labels"))
     else:

@@ -23,7 +23,10 @@ def _add_votes(parser: Any) -> None:
     for role in ("item", "annotator", "label"):
         group.add_argument(f"--{role}", metavar="NAME", help=f"the {role} column, if it has no usual name")
     group.add_argument("--wide", action="store_true", help="every column but the item's is an annotator")
-    group.add_argument("--classes", nargs="+", metavar="CLASS", help="every class, in order")
+    kinds = "what the labels are. By default lists and A|B are tags, and the rest classes"
+    group.add_argument("--kind", choices=("classes", "tags", "ratings"), help=kinds)
+    group.add_argument("--classes", nargs="+", metavar="CLASS", help="every class or tag. Ratings go from low to high")
+    group.add_argument("--tag", metavar="NAME", help="take one tag alone, as a yes-or-no question")
     group.add_argument("--abstain", action="append", metavar="ANSWER", help="one more answer that is no vote")
     group.add_argument("--keep-repeats", action="store_true", help="count an annotator's every row on an item")
 

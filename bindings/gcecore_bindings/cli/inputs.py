@@ -7,6 +7,7 @@ from typing import Any
 import gcecore
 from gcecore.data.answers import ABSTENTIONS
 from gcecore.data.features import Column
+from gcecore.data.tags import gold_by_tag
 
 
 def tell(message: object) -> None:
@@ -15,7 +16,7 @@ def tell(message: object) -> None:
 
 
 def votes_and_gold(arguments: Namespace) -> tuple[gcecore.Annotations, dict[Any, Any] | None]:
-    options = {name: getattr(arguments, name) for name in ("item", "annotator", "label", "wide", "classes")}
+    options = {name: getattr(arguments, name) for name in ("item", "annotator", "label", "wide", "classes", "kind")}
     votes = gcecore.read_annotations(
         arguments.votes,
         encoding=arguments.encoding,
@@ -24,9 +25,12 @@ def votes_and_gold(arguments: Namespace) -> tuple[gcecore.Annotations, dict[Any,
         **options,
     )
     tell(f"Read {votes.summary()}")
-    if arguments.gold is None:
-        return votes, None
-    return votes, gcecore.read_gold(arguments.gold, votes.classes, encoding=arguments.encoding)
+    gold, classes = None, votes.classes if votes.tags is None else ()
+    if arguments.gold is not None:
+        gold = gcecore.read_gold(arguments.gold, classes, encoding=arguments.encoding)
+    if arguments.tag is None:
+        return votes, gold
+    return votes.for_tag(arguments.tag), gold and gold_by_tag(gold, votes.tags)[votes.place_of_tag(arguments.tag)]
 
 
 def features(arguments: Namespace, like: tuple[Column, ...] = ()) -> gcecore.Features:

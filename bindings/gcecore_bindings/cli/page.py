@@ -7,6 +7,7 @@ from importlib.resources import files
 import numpy as np
 
 import gcecore
+from gcecore.quality.alpha import level_of
 from gcecore.quality.grades import Grades
 from gcecore.quality.queue import Queue
 
@@ -39,7 +40,9 @@ def _table(name: str, header: str, rows: Iterable[str]) -> str:
 def _summary(votes: gcecore.Annotations, result: gcecore.Aggregation, grades: Grades) -> str:
     alpha = gcecore.krippendorff_alpha(votes)
     facts = {
-        "Krippendorff's alpha": "none" if np.isnan(alpha) else f"{alpha:.2f}",
+        "Krippendorff's alpha" + f", {level_of(votes)}" * (votes.kind == "ratings"): "none"
+        if np.isnan(alpha)
+        else f"{alpha:.2f}",
         "independent votes an item": "" if (worth := result.independent_votes) is None else f"{worth:.1f}",
         "labels under 70% sure": f"{np.count_nonzero(result.confidence < 0.7):,}",
         "items with no label": f"{np.count_nonzero(np.isnan(result.confidence)):,}",

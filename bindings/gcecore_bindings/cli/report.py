@@ -32,6 +32,7 @@ def run(arguments: Namespace) -> None:
     if (arguments.model is None) != (arguments.features is None):
         raise ValueError("--model and --features go together")
     votes, gold = votes_and_gold(arguments)
+    votes.refuse_tags("the report")
     votes, proba = (votes, None) if arguments.model is None else _predictions(arguments, votes)
     result = gcecore.aggregate(votes, gold=gold)
     grades = gcecore.grade_annotators(result)

@@ -37,5 +37,8 @@ def write_csv(columns: dict[str, np.ndarray], path: str | None) -> None:
             file.write(text.getvalue().encode())
 
 
-def write_labels(items: np.ndarray, labels: np.ndarray, confidence: np.ndarray, path: str | None) -> None:
-    write_csv({"item": items, "label": labels, "confidence": figures(confidence)}, path)
+def write_labels(
+    items: np.ndarray, labels: np.ndarray, confidence: np.ndarray, path: str | None, **more: np.ndarray
+) -> None:
+    numbers = {name: figures(column) for name, column in ({"confidence": confidence} | more).items()}
+    write_csv({"item": items, "label": labels} | numbers, path)

@@ -21,6 +21,7 @@ KERAS = Framework(
     take_along_rows=lambda x, index: ops.take_along_axis(x, index, axis=1),
     items_of_slots=lambda offsets, slots: ops.searchsorted(offsets[1:], ops.arange(slots, dtype="int32"), side="right"),
     segment_sum=ops.segment_sum,
+    shape=ops.shape,
 )
 LAST_EXACT = {"float16": 2**11, "bfloat16": 2**8}  # every integer up to this has a value of its own
 
@@ -44,7 +45,7 @@ def item_losses(op: Op, arguments: Sequence[Any], backend: Backend = "auto") -> 
     return reference.loss(KERAS, Call(op, "reference", NONE, real, items, classes, rows, 0), arrays)
 
 
-def as_mean(losses: Array, is_counted: Any) -> Array:
-    """Item losses that come to a mean over what is counted, once Keras has divided them by their number."""
-    count = ops.sum(ops.cast(is_counted, losses.dtype))
-    return losses * (ops.cast(ops.shape(losses)[0], losses.dtype) / ops.maximum(count, 1))
+def as_mean(losses: Array, counted: Any, each: int = 1) -> Array:
+    """Item losses that come to a mean over so many of `each` thing counted, once Keras divides by their number."""
+    count = ops.sum(ops.cast(counted, losses.dtype)) * each
+    return losses * (ops.cast(ops.size(losses), losses.dtype) / ops.where(count == 0, 1, count))

@@ -1,6 +1,7 @@
 """`CrowdLoss` for Keras."""
 
 import uuid
+from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -10,8 +11,8 @@ from keras import ops
 
 from gcecore.criterion.core import Core
 from gcecore.criterion.held import Held
+from gcecore.criterion.questions import Votes
 from gcecore.criterion.tables import Tables
-from gcecore.data.annotations import Annotations
 
 from . import packing
 from .binding import KERAS, LAST_EXACT, as_mean, item_losses
@@ -26,17 +27,17 @@ class CrowdTables(keras.layers.Layer):
     """A `CrowdLoss`'s tables, as a model's last layer. It gives back the logits, with any `hidden` after them."""
 
     def __init__(
-        self, shapes: dict[str, tuple[int, ...]], learned: tuple[str, ...], token: str, **options: Any
+        self, shapes: dict[str, tuple[int, ...]], learned: tuple[str, ...], token: str, axis: int = -1, **options: Any
     ) -> None:
         super().__init__(**options | {"dtype": "float32"})
-        self._config = {"shapes": shapes, "learned": learned, "token": token}
+        self._config = {"shapes": shapes, "learned": learned, "token": token, "axis": axis}
         self.tables = {
             name: self.add_weight(shape, "zeros", trainable=name in learned, name=name)
             for name, shape in shapes.items()
         }
 
     def call(self, class_logits: Any, hidden: Any = None) -> Any:
-        return class_logits if hidden is None else ops.concatenate([class_logits, hidden], axis=1)
+        return class_logits if hidden is None else ops.concatenate([class_logits, hidden], axis=self._config["axis"])
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | self._config
@@ -55,12 +56,12 @@ class CrowdLoss(Core, keras.losses.Loss):
     with `criterion.layer(class_logits, hidden)`. A saved model holds the votes, so that it can go on training.
     """
 
-    def __init__(self, votes: Annotations, **options: Any) -> None:
+    def __init__(self, votes: Votes, **options: Any) -> None:
         keras.losses.Loss.__init__(self, name="crowd", dtype="float32")
         Core.__init__(self, votes, **options)
-        self._recipe = packing.Recipe(votes, options | {"class_weights": self._options.class_weights})
+        self._recipe = packing.Recipe(votes, options | {"class_weights": self.class_weights})
         shapes = {name: table.shape for name, table in self._start.items()}
-        self._use(CrowdTables(shapes, self._learned, uuid.uuid4().hex))
+        self._use(CrowdTables(shapes, self._learned, uuid.uuid4().hex, self._outputs.axis))
 
     def _use(self, layer: CrowdTables) -> None:
         self.layer = layer
@@ -72,21 +73,23 @@ class CrowdLoss(Core, keras.losses.Loss):
         rows, outputs = ops.convert_to_tensor(y_true), ops.convert_to_tensor(y_pred)
         if "int" in KERAS.name_of(outputs.dtype) and "float" in KERAS.name_of(rows.dtype):
             rows, outputs = outputs, rows
+        axis = self._outputs.axis
+        if len(rows.shape) == len(outputs.shape) > 1 and rows.shape[axis] == 1:
+            rows = ops.squeeze(rows, axis)
         rows, outputs, hidden = self._as_rows(rows), ops.cast(outputs, "float32"), None
-        if self.in_features is not None and len(outputs.shape) == 2 and outputs.shape[1] > len(self.classes):
-            outputs, hidden = outputs[:, : len(self.classes)], outputs[:, len(self.classes) :]
+        if self.in_features is not None and len(outputs.shape) > 1 and outputs.shape[axis] > self.in_features:
+            outputs, hidden = ops.split(outputs, [outputs.shape[axis] - self.in_features], axis)
         now = {name: ops.convert_to_tensor(table) for name, table in self.layer.tables.items()}
         held = Held[Any]._make(map(ops.convert_to_tensor, self._held))
-        losses = item_losses(*self._arguments(held, now, outputs, rows, hidden), self._backend)
-        losses = as_mean(losses, rows >= 0) if self.reduction == "mean" else losses
+        losses = self._evaluate(KERAS, partial(item_losses, backend=self._backend), held, now, outputs, rows, hidden)
+        losses = as_mean(losses, rows >= 0, self._outputs.questions) if self.reduction == "mean" else losses
         return super().__call__(losses, losses, sample_weight)
 
     def call(self, _: Any, losses: Any) -> Any:
         return losses
 
     def _as_rows(self, rows: Any) -> Any:
-        items, kind = len(self.item_ids), KERAS.name_of(rows.dtype)
-        rows = rows[:, 0] if tuple(rows.shape[1:]) == (1,) else rows
+        items, kind = self._size, KERAS.name_of(rows.dtype)
         if items > LAST_ROW.get(kind, items) + 1:
             raise ValueError(f"the targets arrive as {kind}, which rounds rows above {LAST_ROW[kind]}. Give integers")
         if "float" in kind:  # a fraction is refused as a row past the last is

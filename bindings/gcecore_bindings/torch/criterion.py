@@ -1,6 +1,7 @@
 """`CrowdLoss` for torch."""
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,15 +10,15 @@ from torch import Tensor, nn
 
 from gcecore.criterion.core import Core
 from gcecore.criterion.held import Held
+from gcecore.criterion.questions import Votes
 from gcecore.criterion.tables import Tables
-from gcecore.data.annotations import Annotations
 from gcecore_kernels.arrays import as_numpy
 from gcecore_kernels.op import Op, Reduction
 from gcecore_kernels.values import check_rows
 
 from .binding import evaluate
 from .starting import Starting
-from .tensors import is_eager, is_packed
+from .tensors import TORCH, are_plain, is_eager, is_packed
 
 MOST_REPLAYS = 256  # kinds of batch
 _HOST = torch.device("cpu"), False
@@ -28,6 +29,7 @@ class CrowdLoss(Core, Starting):
 
     It moves to the logits' device by itself. Its parameters are the annotators' tables, which an optimiser may have.
 
+    >>> from gcecore import Annotations
     >>> votes = Annotations.from_triples([0, 0, 1, 1], ["al", "bo", "al", "bo"], ["cat", "cat", "dog", "dog"])
     >>> criterion, logits = CrowdLoss(votes), torch.tensor([[2.0, 0.0], [0.0, 2.0]])
     >>> bool(criterion(logits, torch.tensor([0, 1])) < criterion(logits, torch.tensor([1, 0])))
@@ -36,7 +38,7 @@ class CrowdLoss(Core, Starting):
 
     fingerprint: Tensor
 
-    def __init__(self, votes: Annotations, **options: Any) -> None:
+    def __init__(self, votes: Votes, **options: Any) -> None:
         Starting.__init__(self)
         Core.__init__(self, votes, **options)
         self._names = tuple(self._start)
@@ -59,13 +61,14 @@ class CrowdLoss(Core, Starting):
         if num_items_in_batch is None:
             return self._loss(class_logits, rows, hidden, self.reduction)
         total = self._loss(class_logits, rows, hidden, "sum")
+        total = total if self.tags is None else total / len(self.tags)
         return total / torch.as_tensor(num_items_in_batch).flatten()[0].clamp(min=1)  # DataParallel repeats it
 
     def _loss(self, logits: Any, rows: Any, hidden: Tensor | None, reduction: Reduction) -> Tensor:
         """A training step on the CPU is checked once for each kind of batch, and from then on replayed."""
         logits = logits if type(logits) is Tensor or not isinstance(logits, Mapping) else logits["logits"]
-        if hidden is not None or not _is_step_on_cpu(logits, rows):
-            return evaluate(*self._prepared(logits, rows, hidden), reduction, self._backend)
+        if hidden is not None or self._outputs.kind != "classes" or not _is_step_on_cpu(logits, rows):
+            return self._with(partial(evaluate, reduction=reduction, backend=self._backend), logits, rows, hidden)
         kind, reals = [reduction, logits.shape, logits.dtype, rows.shape, rows.dtype], [logits]
         own: list[Any] = [*self._parameters.values(), *self._buffers.values()]
         for x in own:
@@ -75,28 +78,32 @@ class CrowdLoss(Core, Starting):
                 reals.append(x)
         if replay := self._replays.get(key := tuple(kind)):
             return replay(rows, *reals)
-        op, arguments = self._prepared(logits, rows, None)
-        if key not in self._replays and len(self._replays) < MOST_REPLAYS:
-            from .replay import Replay
 
-            self._replays[key] = Replay.of(op, arguments, reduction, self._backend, reals)
-        return evaluate(op, arguments, reduction, self._backend)
+        def record(op: Op, arguments: list[Any]) -> Tensor:
+            if key not in self._replays and len(self._replays) < MOST_REPLAYS:
+                from .replay import Replay
 
-    def _prepared(self, logits: Any, rows: Any, hidden: Any) -> tuple[Op, list[Any]]:
+                self._replays[key] = Replay.of(op, arguments, reduction, self._backend, reals)
+            return evaluate(op, arguments, reduction, self._backend)
+
+        return self._with(record, logits, rows, None)
+
+    def _with(self, run: Callable[[Op, list[Any]], Tensor], logits: Any, rows: Any, hidden: Any) -> Tensor:
         if not isinstance(logits, Tensor) or not (hidden is None or isinstance(hidden, Tensor)):
             raise TypeError("class_logits, and hidden if there is any, must be tensors: see torch.as_tensor")
         if not isinstance(rows, Tensor):
             if (given := as_numpy("rows", rows)).dtype.kind not in "iuf":
                 raise TypeError(f"rows must be integers, each an item's place in item_ids, not {given.dtype}")
             rows = torch.tensor(given, device="cpu")
-        if rows.is_cpu and not logits.is_cpu:  # the host can look at these for nothing
-            check_rows(rows.numpy(), len(self.item_ids))
+        if rows.is_cpu and are_plain([rows]) and not rows.is_floating_point():  # the host can look for nothing
+            check_rows(rows.numpy(force=True), self._size)
+        if rows.is_cpu:
             rows = rows.to(logits.device, non_blocking=True)
         where = logits.device, logits.dtype == torch.float64
         if where not in self._on_devices or self.fingerprint.device != logits.device:
             self._move(*where)
         now = {name: getattr(self, name) for name in self._names}
-        return self._arguments(self._on_devices[where], now, logits, rows, hidden)
+        return self._evaluate(TORCH, run, self._on_devices[where], now, logits, rows, hidden)
 
     def _take(self, held: Held[np.ndarray]) -> None:
         """The votes are no buffers: those would be saved, rounded to 16 bits, and sent to every rank at each step."""

@@ -23,9 +23,9 @@ from ..runtime.buffers import (
     narrow,
 )  # fmt: skip
 from ..runtime.jit import Function, inline, outline
-from ..runtime.memory import CACHE_LINE, Pointer, pointer, prefetch
+from ..runtime.memory import Pointer, pointer
 from ..runtime.simd import LANES, Vec, convert, first_lanes, full, load, maximum, store, where
-from .columns import into_blocks, out_of_blocks
+from .columns import Stream, into_blocks, out_of_blocks
 
 
 class View(NamedTuple):
@@ -166,11 +166,9 @@ def add(sums: Pointer, view: View, run: Run, blocks: Blocks) -> None:
 
 
 @inline
-def ask_for(view: View, run: Run, part: int, parts: int) -> None:
-    """Start to fetch one of so many parts of a run. A plane's runs are too short for the CPU to see them coming."""
-    (_, inner, column, columns), size = view.steps, bytes_each(view.buffer)
-    if view.buffer.size and inner:
-        first, length = view.buffer.address + start_of(view, run) * size, run.items * size * inner
-        for k in range(columns if inner == 1 else 1):
-            for at in range(length * part // parts, length * (part + 1) // parts, CACHE_LINE):
-                prefetch(pointer(first + k * column * size + at, np.int8))
+def stream_of(view: View, run: Run) -> Stream:
+    """A plane's runs are too short, and too many, for the CPU to see them coming."""
+    (_, inner, column, _), size = view.steps, bytes_each(view.buffer)
+    return Stream(
+        view.buffer.address + start_of(view, run) * size, inner * size, (column if inner == 1 else LANES) * size
+    )

@@ -172,7 +172,9 @@ def convert(site: Site, x: Any, _: Any) -> Any:
     source, target = site.signature.args[0].dtype, site.signature.return_type.dtype
     if source == target:
         return x
-    if _is_real(x):
+    if _is_real(x) and not isinstance(target, types.Float):
+        name = "fptosi"
+    elif _is_real(x):
         name = "fpext" if source.bitwidth < target.bitwidth else "fptrunc"
     elif isinstance(target, types.Float):
         name = "sitofp" if source.signed else "uitofp"

@@ -31,13 +31,13 @@ def _gather_logits(tile: Tile, part: Part) -> None:
 
 
 @inline
-def vote_terms(log_p: Vec, trust: Vec, doubt: Vec, settings: Settings) -> tuple[Vec, Vec, Vec]:
-    """The loss, its derivative by the reliability logit, and the pull.
+def vote_terms(power: Vec, g: Vec, trust: Vec, doubt: Vec, settings: Settings) -> tuple[Vec, Vec, Vec]:
+    """From p^q and (1 - p^q) / q: the loss, its derivative by the reliability logit, and the pull.
 
     The loss is the smaller of g and c plus a share of their gap. Where C^q is small, both are near 1 / q,
     so the gap is taken from the powers instead.
     """
-    (power, g), c = power_and_gce(log_p, settings.q), settings.threshold_gce
+    c = settings.threshold_gce
     gap = g - c if settings.threshold_power > 0.5 else (settings.threshold_power - power) * (1 / settings.q)
     return where(gap < 0, fma(-doubt, gap, g), fma(trust, gap, c)), trust * doubt * gap, trust * power
 
@@ -48,7 +48,8 @@ def _score_votes(tile: Tile, at: int, trust: Vec, doubt: Vec, settings: Settings
     """The other pull leaves out a vote for a sure item's top class."""
     shifted = load(tile.losses + at) - of_items(tile.top, tile.item + at)
     log_sum = of_items(tile.log_sum, tile.item + at)
-    loss, slope, pull = vote_terms(shifted - log_sum, trust, doubt, settings)
+    power, g = power_and_gce(shifted - log_sum, settings.q)
+    loss, slope, pull = vote_terms(power, g, trust, doubt, settings)
     return loss, slope, pull, where((shifted == 0) & (log_sum < SURE), 0, pull)
 
 

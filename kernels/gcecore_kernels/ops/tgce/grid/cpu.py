@@ -11,17 +11,31 @@ from ....arrays import Array
 from ....call import Call, Steps
 from ....cpu.layout import MAX_CHUNKS, count_chunks
 from ....cpu.loss import record
-from ....cpu.loss.columns import gradient_of_blocks, softmax_of_blocks
+from ....cpu.loss.columns import Stream, ask_for, gradient_of_blocks, softmax_of_blocks
 from ....cpu.loss.driver import are_valid, settings_of
 from ....cpu.loss.record import Job, Runner, read_job
 from ....cpu.loss.tile import Tile, lay_out, padded
-from ....cpu.loss.views import Blocks, Run, View, add, blocks_of, fetch, put, read_run, write_run
-from ....cpu.loss.votes import Settings
+from ....cpu.loss.views import Blocks, Run, View, add, blocks_of, fetch, put, read_run, stream_of, write_run
+from ....cpu.loss.votes import Settings, power_and_gce
 from ....cpu.runtime.buffers import Buffer, allocate, scalar, will_write
 from ....cpu.runtime.jit import inline, outline
 from ....cpu.runtime.kernel import Fault, by_precision, reader, words_in
 from ....cpu.runtime.memory import Pointer, address_of, free, item_size, malloc, on_stack, pointer
-from ....cpu.runtime.simd import LANES, Vec, convert, count, first_lanes, full, load, store, total, where
+from ....cpu.runtime.simd import (
+    LANES,
+    Vec,
+    convert,
+    first_lanes,
+    full,
+    gather,
+    greatest,
+    lane_numbers,
+    load,
+    maximum,
+    store,
+    total,
+    where,
+)
 from ....cpu.runtime.threads import threaded
 from ....cpu.runtime.vecmath import sigmoids
 from ....cpu.runtime.vectors import zero
@@ -29,11 +43,14 @@ from ....op import CLASS_LOGITS, LABELS, MEAN, NONE, RELIABILITY_LOGITS, WEIGHTS
 from .. import GRID_TGCE
 from ..cpu import vote_terms
 
-TILE_REALS = 1 << 12  # classes and votes, times items
+TILE_REALS = 1 << 13  # classes and votes, times items
 MOST_ITEMS = 512
 CHUNK_REALS = 1 << 15
 SURVEY_RUN = 512  # labels
 MOST_SUMS = 1 << 18  # in the chunks' copies of a shared gradient, if there are more than two
+
+
+Streams = tuple[Stream, ...]
 
 
 class Views(NamedTuple):
@@ -63,23 +80,16 @@ class Votes(NamedTuple):
     """A tile's, in blocks."""
 
     labels: Blocks  # -1 for no vote
-    pulls: Pointer  # laid out as the labels are. At first they are each vote's log p
+    pulls: Pointer  # laid out as the labels are. At first they are the chosen logits, and then p^q
+    gce: Pointer  # likewise
     worth: Pointer  # likewise: its weight times its class's
     weights: Blocks
     trust: Blocks
     doubt: Pointer  # laid out as the trust is
     slopes: Blocks  # likewise
+    index: Pointer  # laid out as the labels are: of the logit that each votes for
     rows: Pointer  # for any array, on its way in or out
     spare: Pointer
-
-
-@inline
-def _of_label(values: Pointer, label: Vec, classes: int) -> Vec:
-    """values[label], where each class has a vector."""
-    chosen = load(values)
-    for k in range(1, classes):
-        chosen = where(label == k, load(values + k * LANES), chosen)
-    return chosen
 
 
 @inline
@@ -91,29 +101,31 @@ def _class_weight(class_weights: Pointer, label: Vec, classes: int) -> Vec:
 
 
 @inline
-def _as_votes(label: Vec, inside: Vec, ignore_index: float) -> Vec:
-    return where(inside, where(label == ignore_index, -1, label), -1)
+def _as_vote(label: Vec, ignore_index: float) -> Vec:
+    return where(label == ignore_index, -1, maximum(label, -1))  # or LLVM makes a masked store, which is slow on AMD
 
 
-_labels = on_stack(types.float32, SURVEY_RUN)
+_labels = on_stack(types.float32, SURVEY_RUN + LANES)
 
 
 @threaded
 def _survey(chunk: int, chunks: int, views: Views, classes: int, worths: Pointer, fault: Pointer) -> None:
     """What the votes count for in a mean, and whether a label is past the classes."""
     labels, buffer, worth = _labels(), views.labels.buffer, 0.0
-    end = buffer.size * (chunk + 1) // chunks
+    end, highest = buffer.size * (chunk + 1) // chunks, full(labels, 0)
     for start in range(buffer.size * chunk // chunks, end, SURVEY_RUN):
-        size, sums, votes, bad = min(end - start, SURVEY_RUN), full(views.class_weights, 0), 0, 0
+        size, sums = min(end - start, SURVEY_RUN), full(views.class_weights, 0)
         read_run(buffer, start, size, labels, 1)
+        store(labels + size, full(labels, -1))
         for at in range(0, size, LANES):
-            label = _as_votes(load(labels + at), first_lanes(size - at), views.ignore_index)
-            votes, bad = votes + count(label >= 0), bad + count(label >= classes)
+            label = _as_vote(load(labels + at), views.ignore_index)
+            highest, weight = maximum(label, highest), full(sums, 1)
             if address_of(views.class_weights):
-                sums += where(label >= 0, _class_weight(views.class_weights, convert(label, sums), classes), 0)
-        worth += total(convert(sums, np.float64)) if address_of(views.class_weights) else votes
-        if bad:
-            fault[0] = Fault.LABELS.value
+                weight = _class_weight(views.class_weights, convert(label, sums), classes)
+            sums += where(label >= 0, weight, 0)
+        worth += total(convert(sums, np.float64))
+    if greatest(highest) >= classes:
+        fault[0] = Fault.LABELS.value
     worths[chunk] = worth
 
 
@@ -126,55 +138,97 @@ def _find_trust(votes: Votes, size: int) -> None:
 
 
 @outline
-def _choose(tile: Tile, votes: Votes, views: Views, items: int, classes: int) -> None:
-    """Mark what is no vote, and fill `pulls` and any `worth`."""
-    width, weights = views.labels.steps.columns, votes.weights
-    for i in range(0, items, LANES):
-        top, log_sum, inside = load(tile.top + i), load(tile.log_sum + i), first_lanes(items - i)
-        for column in range(width):
-            at = i * width + column * LANES
-            label = _as_votes(load(votes.labels.start + at), inside, views.ignore_index)
-            store(votes.labels.start + at, label)
-            store(votes.pulls + at, _of_label(tile.columns + i * classes, label, classes) - top - log_sum)
-            if address_of(votes.worth):
-                worth = full(top, 1)
-                if address_of(views.class_weights):
-                    worth = _class_weight(views.class_weights, label, classes)
-                if views.weights.buffer.size:
-                    worth *= load(weights.start + (i * weights.step + column * weights.column))
-                store(votes.worth + at, worth)
+def _mark_votes(votes: Votes, views: Views, items: int, classes: int) -> None:
+    """Give a label of -1 to all that is no vote, and fill any `worth`."""
+    labels, width, weights = votes.labels.start, views.labels.steps.columns, votes.weights
+    for at in range(0, padded(items) * width, LANES):
+        store(labels + at, _as_vote(load(labels + at), views.ignore_index))
+    for at in range((items & -LANES) * width, padded(items) * width, LANES):
+        store(labels + at, where(first_lanes(items % LANES), load(labels + at), -1))
+    for column in range(width if address_of(votes.worth) else 0):
+        for i in range(0, items, LANES):
+            at, worth = i * width + column * LANES, full(labels, 1)
+            if address_of(views.class_weights):
+                worth = _class_weight(views.class_weights, load(labels + at), classes)
+            if views.weights.buffer.size:
+                worth *= load(weights.start + (i * weights.step + column * weights.column))
+            store(votes.worth + at, worth)
+
+
+@inline
+def _is_by_index(classes: int) -> bool:
+    """Whether going to each vote's own class beats comparing a vector of votes with every class."""
+    return classes > LANES
 
 
 @outline
-def _score(tile: Tile, votes: Votes, settings: Settings, items: int, width: int, is_summed: bool) -> None:
-    """Fill `pulls` and `slopes`, and put each item's loss in the tile's `scale`."""
-    none = full(tile.top, 0)
-    for i in range(0, items, LANES):
-        losses, scale = none, load(tile.staged_upstream + i) if settings.has_upstream else none + settings.factor
-        for column in range(width):
-            at, place = i * width + column * LANES, i * votes.trust.step + column * votes.trust.column
-            trust, doubt, weight = none + 1, none, scale
-            if settings.has_reliability:
-                trust, doubt = load(votes.trust.start + place), load(votes.doubt + place)
-            loss, slope, pull = vote_terms(load(votes.pulls + at), trust, doubt, settings)
-            if address_of(votes.worth):
-                loss, weight = loss * load(votes.worth + at), scale * load(votes.worth + at)
-            is_vote = load(votes.labels.start + at) >= 0
-            losses += where(is_vote, loss, 0)
-            slope = where(is_vote, slope * weight, 0)
-            store(votes.pulls + at, where(is_vote, pull * weight, 0))
-            store(votes.slopes.start + place, slope + load(votes.slopes.start + place) if is_summed else slope)
-        store(tile.scale + i, losses)
+def _choose_logits(tile: Tile, votes: Votes, items: int, classes: int, width: int) -> None:
+    """Put the logit that each slot votes for in `pulls`."""
+    labels, chosen = votes.labels.start, votes.pulls
+    if _is_by_index(classes):
+        for column in range(0, width * LANES, LANES):
+            for i in range(0, items, LANES):
+                label = convert(maximum(load(labels + (i * width + column)), 0), np.int32)
+                store(votes.index + (i * width + column), label * LANES + lane_numbers() + i * classes)
+        for at in range(0, padded(items) * width, LANES):
+            store(chosen + at, gather(tile.columns, votes.index + at))
+        return
+    for column in range(0, width * LANES, LANES):
+        for k in range(1, classes):
+            earlier, step = (tile.columns, classes) if k == 1 else (chosen + column, width)
+            for i in range(0, items, LANES):
+                at, logit = i * width + column, load(tile.columns + (i * classes + k * LANES))
+                store(chosen + at, where(load(labels + at) == k, logit, load(earlier + i * step)))
 
 
 @outline
 def _pull_on_classes(tile: Tile, votes: Votes, items: int, classes: int, width: int) -> None:
-    for i in range(0, items, LANES):
+    if _is_by_index(classes):
+        for at in range(0, padded(items) * width, LANES):
+            for lane in range(LANES):
+                tile.pulls[votes.index[at + lane]] -= votes.pulls[at + lane]
+        return
+    for column in range(0, width * LANES, LANES):
         for k in range(classes):
-            pull, label = full(tile.top, 0), full(tile.top, k)
-            for at in range(i * width, (i + LANES) * width, LANES):
-                pull -= where(load(votes.labels.start + at) == label, load(votes.pulls + at), 0)
-            store(tile.pulls + (i * classes + k * LANES), pull)
+            for i in range(0, items, LANES):
+                at, target = i * width + column, tile.pulls + (i * classes + k * LANES)
+                store(target, load(target) - where(load(votes.labels.start + at) == k, load(votes.pulls + at), 0))
+
+
+@outline
+def _find_powers(tile: Tile, votes: Votes, q: float, items: int, streams: Streams) -> None:
+    """From the chosen logits, put p^q in `pulls` and fill `gce`. Joined to the next pass, it would stall the CPU."""
+    for column in range(votes.labels.step):
+        for i in range(0, items, LANES):
+            for stream in streams:
+                ask_for(stream, i, column)
+            at = i * votes.labels.step + column * LANES
+            power, gce = power_and_gce(load(votes.pulls + at) - load(tile.top + i) - load(tile.log_sum + i), q)
+            store(votes.pulls + at, power)
+            store(votes.gce + at, gce)
+
+
+@outline
+def _score(tile: Tile, votes: Votes, settings: Settings, items: int, is_summed: bool) -> None:
+    """Fill `pulls` and `slopes`, and put each item's loss in the tile's `scale`."""
+    width = votes.labels.step
+    zero(tile.scale, items)
+    for column in range(width):
+        for i in range(0, items, LANES):
+            at, place = i * width + column * LANES, i * votes.trust.step + column * votes.trust.column
+            trust, doubt, weight = (
+                load(votes.trust.start + place),
+                load(votes.doubt + place),
+                load(tile.staged_upstream + i),
+            )
+            loss, slope, pull = vote_terms(load(votes.pulls + at), load(votes.gce + at), trust, doubt, settings)
+            if address_of(votes.worth):
+                loss, weight = loss * load(votes.worth + at), weight * load(votes.worth + at)
+            is_vote = load(votes.labels.start + at) >= 0
+            slope = where(is_vote, slope * weight, 0)
+            store(tile.scale + i, load(tile.scale + i) + where(is_vote, loss, 0))
+            store(votes.pulls + at, where(is_vote, pull * weight, 0))
+            store(votes.slopes.start + place, slope + load(votes.slopes.start + place) if is_summed else slope)
 
 
 @inline
@@ -183,19 +237,21 @@ def _run_tile(
 ) -> None:
     """`sums` is for the gradient of reliabilities that items share."""
     items, width, rows, spare = run.items, views.labels.steps.columns, votes.rows, votes.spare
+    later = Run(run.outer, run.first + items, items)
     is_binary, by_item = views.logits.steps.columns == 1, Blocks(tile.staged_upstream, 1, 0)
     logits = Blocks(tile.columns + LANES * is_binary, classes, LANES)
     if is_binary:
         zero(tile.columns, 2 * padded(items))
     fetch(views.logits, run, logits, rows, spare)
-    softmax_of_blocks(tile, items, classes, tile.exps, tile.exps)
+    softmax_of_blocks(tile, items, classes, stream_of(views.logits, later), stream_of(views.d_class, run))
 
     fetch(views.labels, run, votes.labels, rows, spare)
     if settings.has_weights:
         fetch(views.weights, run, votes.weights, rows, spare)
     if settings.has_upstream:
         fetch(views.upstream, run, by_item, rows, spare)
-    _choose(tile, votes, views, items, classes)
+    _mark_votes(votes, views, items, classes)
+    _choose_logits(tile, votes, items, classes, width)
 
     size = views.reliability.steps.columns * (padded(items) if votes.trust.step else LANES)
     is_summed = size < width * padded(items)
@@ -204,7 +260,9 @@ def _run_tile(
         _find_trust(votes, size)
     if is_summed:
         zero(votes.slopes.start, size)
-    _score(tile, votes, settings, items, width, is_summed)
+    streams = stream_of(views.labels, later), stream_of(views.reliability, later), stream_of(views.d_reliability, run)
+    _find_powers(tile, votes, settings.q, items, streams)
+    _score(tile, votes, settings, items, is_summed)
     if not settings.wants_gradient:
         return
     if address_of(sums):
@@ -221,17 +279,22 @@ def _run_chunk(chunk: int, job: Job, views: Views, settings: Settings, plan: Pla
     classes, width = job.classes, views.labels.steps.columns
     room, longest = plan.items * width + LANES * (LANES + 1), (plan.items + LANES) * max(classes, width) + LANES**2
     tile_reals = lay_out(0, real, plan.items, classes, 0, 0).end // item_size(real)
-    memory, at = allocate(7 * room + 2 * longest + tile_reals, real)
+    memory, at = allocate(9 * room + 2 * longest + tile_reals, real)
     if not memory:
         plan.fault[0] = Fault.MEMORY.value
         return
     votes = Votes(
-        Blocks(at, width, LANES), at + room,
+        Blocks(at, width, LANES), at + room, at + 8 * room,
         at + 2 * room if settings.has_weights or address_of(views.class_weights) else real,
         blocks_of(views.weights, at + 3 * room), blocks_of(views.reliability, at + 4 * room), at + 5 * room,
-        blocks_of(views.reliability, at + 6 * room), at + 7 * room, at + (7 * room + longest),
+        blocks_of(views.reliability, at + 6 * room), pointer(address_of(at + 7 * room), np.int32),
+        at + 9 * room, at + (9 * room + longest),
     )  # fmt: skip
     tile = lay_out(address_of(votes.spare + longest), real, plan.items, classes, 0, 0)
+    store(votes.trust.start, full(real, 1))  # these stand, where there is nothing to fetch
+    store(votes.doubt, full(real, 0))
+    for i in range(0, plan.items, LANES):
+        store(tile.staged_upstream + i, full(real, settings.factor))
     shared = views.d_reliability.buffer.size if address_of(plan.shared) else 0
     sums, losses = plan.shared + chunk * shared, convert(full(real, 0), np.float64)
     for i in range(shared):
