@@ -9,8 +9,9 @@ from crowdkit import aggregation as crowdkit
 
 import gcecore
 
-from .data import FOLDER, file_of
+from .data import FOLDER, coco_masks, file_of
 from .harness import Row
+from .kinds import mean_iou
 from .simulated import Design
 
 PEERS = {
@@ -74,7 +75,34 @@ def beside_our_dawid_skene(name: str, design: Design) -> Row:
     return Row("the default", f"{name}, 20 iterations", lambda: design.draw(0)[0], *sides)
 
 
+def our_masks(frame: pd.DataFrame) -> Any:
+    def run() -> pd.Series:
+        result = gcecore.aggregate(gcecore.ArrayAnnotations(frame.task, frame.worker, frame.segmentation))
+        return pd.Series(result.labels, result.item_ids)
+
+    return run
+
+
+def masks_alike(result: pd.Series, expected: pd.Series) -> None:
+    assert mean_iou(result, expected) > 0.95
+
+
+def masks_row(peer: Any) -> Row:
+    peers = {"crowd-kit": lambda frame: partial(peer().fit_predict, frame)}
+    sides = {"gcecore": our_masks}, peers
+    return Row(
+        "aggregating masks",
+        f"seg_coco_crowd, {peer.__name__}",
+        lambda: coco_masks()[0],
+        *sides,
+        agree=masks_alike,
+        slow_peers=True,
+    )
+
+
+SEGMENTERS = crowdkit.SegmentationMajorityVote, crowdkit.SegmentationRASA, crowdkit.SegmentationEM
 ROWS = [
+    *(masks_row(peer) for peer in SEGMENTERS if FOLDER.is_dir()),
     beside_our_dawid_skene("10^6 votes, 5 classes, 2,000 annotators", Design(200_000, 5, 1, 5, 500)),
     beside_our_dawid_skene("10^6 votes, 5 classes, 100,000 annotators", Design(200_000, 5, 1, 5, 10)),
     beside_our_dawid_skene("10^6 votes, 2 classes, 10 annotators", Design(100_000, 2, 1, 10, 100_000)),

@@ -35,9 +35,8 @@ def train(loss_of):
 
 def show(name, chances):
     said = said_right[is_held_out]
-    print(
-        f"{name:14} NLL {F.binary_cross_entropy(chances, said):.4f}  accuracy {(chances.round() == said).float().mean():.4f}"
-    )
+    nll, accuracy = F.binary_cross_entropy(chances, said), (chances.round() == said).float().mean()
+    print(f"{name:14} NLL {nll:.4f}  accuracy {accuracy:.4f}")
 
 
 show(

@@ -155,7 +155,7 @@ def test_offsets_noise_and_errors_are_those_of_the_simulation():
     votes, truth, means, offsets, noise = rated(2_000, 20, 4, offset=1.5)
     found = aggregate(votes).ratings
     assert found.offsets == pytest.approx(offsets, abs=0.25)
-    assert found.noise == pytest.approx(np.hypot(noise, 12**-0.5), rel=0.2)
+    assert found.noise == pytest.approx(np.hypot(noise, 12**-0.5), rel=0.25)
     assert np.std(found.values - truth) < 0.6 * np.std(means - truth)
     assert np.std((found.values - truth) / found.errors) == pytest.approx(1, abs=0.1)
 

@@ -138,9 +138,9 @@ def test_label_studio(save):
     tasks[2]["annotations"] = [answer(5, "big", "old", name="looks")]
     path = save(json.dumps(tasks), "a.json")
     assert triples(read_annotations(path, label="pet", item="url")) == [("u", 5, "cat"), ("u", 6, "dog")]
-    for label, message in ((None, "'looks', 'pet'"), ("looks", "task 3 has several choices")):
-        with pytest.raises(ValueError, match=message):
-            read_annotations(path, label=label)
+    with pytest.raises(ValueError, match="'looks', 'pet'"):
+        read_annotations(path)
+    assert triples(read_annotations(path, label="looks")) == [(1, 5, ()), (1, 6, ()), (3, 5, ("big", "old"))]
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])

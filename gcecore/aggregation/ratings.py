@@ -34,7 +34,8 @@ def _shrunk(squares: np.ndarray, free: np.ndarray, pooled: float) -> np.ndarray:
     """Each annotator's variance, under the gamma prior on precisions that best explains their squared errors."""
     from scipy.special import gammaln
 
-    some = np.flatnonzero(free > 0)[evenly(np.count_nonzero(free > 0), 1_000)]
+    some = np.flatnonzero(free > 0)
+    some = some[evenly(len(some), 1_000)]
     seen, counts, prior, usual = squares[some], free[some], STRENGTHS[:, None], np.full((len(STRENGTHS), 1), pooled)
     for _ in range(5):  # toward the likeliest variance, for each strength
         usual *= ((prior + counts) * seen / (prior * usual + seen)).sum(1, keepdims=True) / counts.sum()

@@ -87,7 +87,7 @@ def _label_studio(table: Export) -> Export:
             for annotation in annotations:
                 who, chosen = (annotation.get("completed_by"), _choices(annotation).get(table.label or controls[0]))
                 who = who.get("id", who.get("email")) if isinstance(who, dict) else who
-                yield task, None if annotation.get("was_cancelled") else who, chosen or None
+                yield task, None if annotation.get("was_cancelled") else who, chosen
 
     names = "item", "annotator", "label"
     return Export(dict(zip(names, map(objects, zip(*rows(), strict=True)), strict=True)), *names)

@@ -51,8 +51,8 @@ def as_tag_sets(answers: Coded, named: Iterable[Any] | None, abstain: Iterable[A
     parts = encode(objects(part for parts in lists for part in parts))
     if len(parts.values) > MAX_TAGS:
         raise ValueError(
-            f"there are {len(parts.values):,} different tags, such as {some([str(x)[:40] for x in parts.values[-2:]])}, "
-            f"and the limit is {MAX_TAGS:,}. If {BAR} is part of the labels, pass --kind classes (kind=...)"
+            f"there are {len(parts.values):,} different tags, such as {some([str(x)[:40] for x in parts.values[-2:]])}"
+            f", and the limit is {MAX_TAGS:,}. If {BAR} is part of the labels, pass --kind classes (kind=...)"
         )
     named = None if named is None else tidy(named)
     spellings = Counter(parts.decode().tolist()).most_common()[::-1]

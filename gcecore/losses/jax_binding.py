@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from gcecore_kernels import reference, values
 from gcecore_kernels.arranging import arrange
 from gcecore_kernels.arrays import Framework, as_numpy
-from gcecore_kernels.axes import PLAIN, Axes, check_votes, fit, is_plain
+from gcecore_kernels.axes import PLAIN, Axes, check_votes, fit, is_plain, shapes_in
 from gcecore_kernels.call import (
     Call,
     Plan,
@@ -107,7 +107,7 @@ def evaluate(
     plan, arrays = planned(op, arguments)
     if not is_plain(arrays, axes):
         axes = axes._replace(class_weights=as_array("class_weights", axes.class_weights))
-        fit(op, arrays, axes)
+        fit(op, shapes_in(arrays, axes), axes.axis, axes.binary)
         reduction_code(reduction), choose_backend(backend, "")  # they are about to be keys
         _check_settings(arrays)
         if _are_visible_codes(*arrays[LABELS : ANNOTATORS + 1]):

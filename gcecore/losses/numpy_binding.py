@@ -1,7 +1,7 @@
 """Binding any operation to NumPy."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,8 +36,8 @@ def evaluate(
 ) -> tuple[np.ndarray, Arrays]:  # fmt: skip
     """An operation's loss and the gradient by each of its inputs, from one argument for each."""
     values.check_settings(arguments[Q], arguments[THRESHOLD])
-    named = zip(op.inputs, arguments, strict=True)
-    given = [x if x is None else as_numpy(declared.name, x, "K") for declared, x in named]
+    order: Literal["C", "K"] = "C" if axes.axis is None else "K"  # masks may lie channels last
+    given = [x if x is None else as_numpy(y.name, x, order) for y, x in zip(op.inputs, arguments, strict=True)]
     if is_plain(given, axes):
         return _evaluate(op, given, reduction, backend, wants_gradient)
     if axes.class_weights is not None:
@@ -45,7 +45,7 @@ def evaluate(
     plan = cached_plan(NUMPY, op, tuple([x if x is None else x.dtype for x in given]), "float64", "int64")
     arranged = arrange(NUMPY, op, plan, given, axes, reduction, backend)
     try:
-        arrays = [x if x is None else np.asarray(x) for x in arranged.arguments]
+        arrays = [x if x is None else np.asarray(x, order="C") for x in arranged.arguments]
         loss, gradients = _evaluate(arranged.op, arrays, reduction, backend, wants_gradient)
     except ValueError:
         check_votes(op, given, axes, np.asarray)
@@ -59,7 +59,6 @@ def evaluate(
 def _evaluate(
     op: Op, given: Arrays, reduction: Reduction, backend: Backend, wants_gradient: bool
 ) -> tuple[np.ndarray, Arrays]:
-    given = [x if x is None or x.flags.c_contiguous else x.copy() for x in given]
     plan, call = _prepare(op, tuple([x if x is None else (x.dtype, x.shape) for x in given]), reduction, backend)
     arrays, wanted = coerce(NUMPY, plan, given) if plan.casts else given, plan.differentiable if wants_gradient else ()
     loss, gradients = (_reference if call.backend == "reference" else _fused)(call, arrays, wanted)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Array, Framework
-from .axes import Arguments, Axes, Fitted, Shape, fit, shape_of, with_axis, without_axis
-from .call import Plan, choose_backend, coerce, make_plan, reduction_code
+from .axes import Arguments, Axes, Fitted, Shape, fit, shape_of, shapes_in, with_axis, without_axis
+from .call import Plan, Shapes, choose_backend, coerce, make_plan, reduction_code, remembering
 from .op import (
     CLASS_LOGITS,
     LABELS,
@@ -31,11 +31,20 @@ LONGEST_GRID_ROW = 64  # logits that lie in longer rows suit the kernels for row
 _CLASS_WEIGHTS = Signature([Input("constants", ("K",), "class_weights")])  # to check their type by
 
 
+class Move(NamedTuple):
+    """How an array comes to lie in a grid."""
+
+    span: Shape  # the items that it has entries for, with 1 where it broadcasts
+    expanded: Shape | None  # its shape, if it broadcasts along only some of the outer axes, or of the inner ones
+    place: int  # of the columns' axis in memory
+    shape: Shape  # in the grid
+
+
 class Arranged(NamedTuple):
     op: Op
     arguments: list[Any]
     fitted: Fitted
-    spans: dict[int, Shape]  # by place: the items that an argument now has entries for, with 1 where it broadcasts
+    moves: dict[int, Move]  # by place. There are none for rows
 
     def shaped[A: Array](self, xp: ModuleType, loss: A) -> A:
         """Losses by item get the items' shape."""
@@ -43,36 +52,107 @@ class Arranged(NamedTuple):
 
     def restored(self, place: int, gradient: np.ndarray, original: np.ndarray) -> np.ndarray:
         """NumPy's gradient by an argument, as that by the user's own array."""
-        if place not in self.spans:
+        if place not in self.fitted.shapes:
             return gradient
-        axis, given = self.fitted.axis, self.fitted.shapes[place]
-        rows = columns_last(np, gradient) if self.op.in_rows else gradient
-        rows = rows[..., 1:] if place == CLASS_LOGITS and rows.shape[-1] > given[axis] else rows
-        whole = np.moveaxis(rows.reshape(*self.spans[place], rows.shape[-1]), -1, axis)
-        summed = tuple(at for at, size in enumerate(given) if size != whole.shape[at])
-        dtype = original.dtype if "float" in original.dtype.name else whole.dtype
-        return np.asarray(whole.sum(summed, np.float64) if summed else whole, dtype).reshape(original.shape)
+        axis, items, given = self.fitted.axis, self.fitted.items, self.fitted.shapes[place]
+        if move := self.moves.get(place):
+            whole = _moved(np, gradient.reshape(with_axis(move.span, move.place, given[axis])), move.place, axis)
+        else:
+            rows = gradient[:, 1:] if place == CLASS_LOGITS and given[axis] == 1 else gradient
+            whole = _moved(np, rows.reshape(*items, rows.shape[1]), len(items), axis)
+        if whole.shape != given:
+            whole = np.sum(whole, tuple(np.flatnonzero(np.not_equal(given, whole.shape))), np.float64)
+        return np.asarray(whole, original.dtype if original.dtype.kind not in "biu" else gradient.dtype).reshape(
+            original.shape
+        )
+
+
+def _moved[A: Array](xp: ModuleType, x: A, axis: int, place: int) -> A:
+    return x if axis == place else xp.moveaxis(x, axis, place)
 
 
 def arrange(
-    framework: Framework, op: Op, plan: Plan, arguments: Arguments, axes: Axes, reduction: Reduction, backend: Backend
-) -> Arranged:
+    framework: Framework, op: Op, plan: Plan, arguments: Arguments, axes: Axes, reduction: Reduction, backend: Backend,
+    is_traced: bool = False,
+) -> Arranged:  # fmt: skip
     """The same loss, as a call that `is_plain`. The items keep their order. The plan is that of these arguments."""
-    fitted, arrays = fit(op, arguments, axes), list(arguments)
+    shapes, arrays, may_be_grid = (
+        shapes_in(arguments, axes),
+        list(arguments),
+        choose_backend(backend, "cpu") != "reference",
+    )
+    strides = framework.strides and tuple(
+        [framework.strides(x) if shape else () for x, shape in zip(arrays, shapes, strict=False)]
+    )
+    fitted, moves = (_lay_out if is_traced else _remembered)(op, shapes, strides, axes.axis, axes.binary, may_be_grid)
     if axes.class_weights is not None:
         make_plan(framework, _CLASS_WEIGHTS, (axes.class_weights.dtype,), plan.real, "int32")
     for place, shape in fitted.shapes.items():
-        start = (slice(None),) * fitted.axis if place == CLASS_LOGITS else ()
-        if added := len(shape) - len(shape_of(arrays[place])):
-            arrays[place] = arrays[place][start + (None,) * added]
-    is_fused = choose_backend(backend, "cpu") != "reference"
-    if is_fused and op.in_grid and arrays[OFFSETS] is None and 0 not in fitted.shapes[LABELS]:
-        places = {place: _place_in_memory(framework, arrays[place], fitted.axis) for place in fitted.shapes}
-        if places[CLASS_LOGITS] < len(fitted.items) or fitted.classes <= LONGEST_GRID_ROW:
-            return _in_grid(framework, op.in_grid, plan.real, arrays, axes, fitted, places)
-    arrays = coerce(framework, plan._replace(casts=tuple([x for x in plan.casts if x[0] == LABELS])), arrays)
-    arrays = in_rows(framework, op, plan.real, arrays, axes, fitted, reduction_code(reduction) == MEAN)
-    return Arranged(op, arrays, fitted, dict.fromkeys(fitted.shapes, fitted.items))
+        if added := len(shape) - len(arrays[place].shape):
+            arrays[place] = arrays[place][(slice(None),) * fitted.axis * (place == CLASS_LOGITS) + (None,) * added]
+    if not (moves and op.in_grid):
+        arrays = coerce(framework, plan._replace(casts=tuple([x for x in plan.casts if x[0] == LABELS])), arrays)
+        is_mean = reduction_code(reduction) == MEAN
+        return Arranged(op, in_rows(framework, op, plan.real, arrays, axes, fitted, is_mean), fitted, {})
+
+    for place, move in moves.items():
+        x = arrays[place]
+        if place == RELIABILITY_LOGITS and fitted.shapes[place] != fitted.shapes[LABELS]:  # its gradient is a long sum
+            x = framework.cast(x, plan.real)
+        x = x if move.expanded is None else framework.xp.broadcast_to(x, move.expanded)
+        arrays[place] = _moved(framework.xp, x, fitted.axis, move.place).reshape(move.shape)
+    ignore_index = -1.0 if axes.ignore_index is None else float(axes.ignore_index)
+    return Arranged(op.in_grid, [*arrays, axes.class_weights, ignore_index], fitted, moves)
+
+
+def _lay_out(
+    op: Op, shapes: Shapes, strides: tuple[Shape, ...] | None, given_axis: int | None, binary: bool, may_be_grid: bool
+) -> tuple[Fitted, dict[int, Move]]:
+    fitted = fit(op, shapes, given_axis, binary)
+    if not (may_be_grid and op.in_grid) or shapes[OFFSETS] is not None or 0 in fitted.shapes[LABELS]:
+        return fitted, {}
+    axis, items, last = fitted.axis, fitted.items, len(fitted.items)
+    places = {
+        x: _place_in_memory(shape, None if strides is None else strides[x], axis) for x, shape in fitted.shapes.items()
+    }
+    if places[CLASS_LOGITS] == last and fitted.classes > LONGEST_GRID_ROW:
+        return fitted, {}
+    cut, moves = _cut(fitted, places), {}
+    for x, shape in fitted.shapes.items():
+        span, columns = without_axis(shape, axis), shape[axis]
+        outer = span[:cut] if prod(span[:cut]) == 1 else items[:cut]
+        inner = span[cut:] if prod(span[cut:]) == 1 else items[cut:]
+        expanded = None if outer + inner == span else with_axis(outer + inner, axis, columns)
+        if places[x] == last:
+            moves[x] = Move(outer + inner, expanded, last, (prod(outer), 1, prod(inner), columns))
+        else:
+            moves[x] = Move(outer + inner, expanded, cut, (prod(outer), columns, prod(inner), 1))
+    return fitted, moves
+
+
+_remembered = remembering(_lay_out)
+
+
+def _place_in_memory(shape: Shape, strides: Shape | None, axis: int) -> int:
+    """How many of the items' axes lie before the columns'. An array that lies in no such order will be copied."""
+    added = len(shape) - len(strides or shape)
+    for at in range(len(shape)) if shape[axis] != 1 else ():
+        if at != axis and shape[at] != 1 and (strides[at - added] < strides[axis - added] if strides else at > axis):
+            return at - (at > axis)
+    return len(shape) - 1
+
+
+def _cut(fitted: Fitted, places: dict[int, int]) -> int:
+    """How many of the items' axes are outer ones: those before the columns, or else so that broadcasts are kept."""
+    last = len(fitted.items)
+    for place in (CLASS_LOGITS, LABELS):
+        if places[place] < last:
+            return places[place]
+    cut, spans = 0, [without_axis(shape, fitted.axis) for shape in fitted.shapes.values()]
+    long = [at for at in range(last) if fitted.items[at] != 1]
+    for step in range(1, len(long)):
+        cut = long[step] if any((span[long[step - 1]] == 1) != (span[long[step]] == 1) for span in spans) else cut
+    return cut
 
 
 def in_rows(
@@ -83,7 +163,7 @@ def in_rows(
     for place, shape in fitted.shapes.items():
         whole = fitted.shapes[LABELS] if op.inputs[place].axes == ("votes",) else shape
         x = arrays[place] if shape == whole else xp.broadcast_to(arrays[place], whole)
-        arrays[place] = xp.reshape(xp.moveaxis(x, fitted.axis, -1), (size, whole[fitted.axis]))
+        arrays[place] = xp.reshape(_moved(xp, x, fitted.axis, len(fitted.items)), (size, whole[fitted.axis]))
     if axes.binary:
         arrays[CLASS_LOGITS] = xp.concatenate([xp.zeros_like(arrays[CLASS_LOGITS]), arrays[CLASS_LOGITS]], axis=1)
     if axes.ignore_index is not None:
@@ -110,63 +190,15 @@ def worth_of(framework: Framework, real: Any, labels: Array, offsets: Array | No
     return xp.where(is_vote, framework.take_rows(weights, xp.clip(labels, 0, weights.shape[0] - 1)), 0.0)
 
 
-def _place_in_memory(framework: Framework, x: Array, axis: int) -> int:
-    """Where the columns' axis must go for an array to lie in order. If nowhere, the array will be copied."""
-    for place in reversed(range(len(x.shape))) if framework.is_contiguous else ():
-        if framework.is_contiguous(framework.xp.moveaxis(x, axis, place)):  # type: ignore[misc]
-            return place
-    return axis
-
-
-def _cut(fitted: Fitted, places: dict[int, int]) -> int:
-    """How many of the items' axes are outer ones: those before the columns, or else so that broadcasts are kept."""
-    last = len(fitted.items)
-    for place in (CLASS_LOGITS, LABELS):
-        if places[place] < last:
-            return places[place]
-    cut, spans = 0, [without_axis(shape, fitted.axis) for shape in fitted.shapes.values()]
-    long = [at for at in range(last) if fitted.items[at] != 1]
-    for before, at in zip(long, long[1:], strict=False):  # noqa: RUF007  torch.compile cannot trace `pairwise`
-        cut = at if any((span[before] == 1) != (span[at] == 1) for span in spans) else cut
-    return cut
-
-
-def _in_grid(
-    framework: Framework, op: Op, real: str, arrays: list[Any], axes: Axes, fitted: Fitted, places: dict[int, int]
-) -> Arranged:
-    """An array that broadcasts along only some of the outer axes, or of the inner ones, is expanded along those."""
-    xp, axis, cut, spans = framework.xp, fitted.axis, _cut(fitted, places), {}
-    for place, shape in fitted.shapes.items():
-        x, span, columns = arrays[place], without_axis(shape, axis), shape[axis]
-        outer = span[:cut] if prod(span[:cut]) == 1 else fitted.items[:cut]
-        inner = span[cut:] if prod(span[cut:]) == 1 else fitted.items[cut:]
-        spans[place] = (*outer, *inner)
-        if place == RELIABILITY_LOGITS and shape != fitted.shapes[LABELS]:  # its gradient is a long sum
-            x = framework.cast(x, real)
-        if spans[place] != span:
-            x = xp.broadcast_to(x, with_axis(spans[place], axis, columns))
-        if places[place] == len(fitted.items):
-            arrays[place] = xp.reshape(xp.moveaxis(x, axis, -1), (prod(outer), 1, prod(inner), columns))
-        else:
-            arrays[place] = xp.reshape(xp.moveaxis(x, axis, cut), (prod(outer), columns, prod(inner), 1))
-    ignore_index = -1.0 if axes.ignore_index is None else float(axes.ignore_index)
-    return Arranged(op, [*arrays, axes.class_weights, ignore_index], fitted, spans)
-
-
-def columns_last[A: Array](xp: ModuleType, x: A) -> A:
-    """An array of a grid as (outer, inner, columns)."""
-    outer, before, inner, after = x.shape
-    return xp.reshape(xp.moveaxis(x, 1, 2), (outer, inner, before * after))
-
-
 def grid_in_rows(framework: Framework, op: Op, real: str, given: Arguments, is_mean: bool) -> list[Any]:
     """A grid's call as one of `op`, which takes rows."""
-    *arrays, class_weights, ignore_index = (
-        columns_last(framework.xp, x) if len(shape_of(x)) == 4 else x for x in given
-    )
+    xp, (*arrays, class_weights, ignore_index) = framework.xp, given
+    for place, x in enumerate(arrays):
+        if len(shape_of(x)) == 4:
+            outer, before, inner, after = x.shape
+            arrays[place] = xp.reshape(xp.moveaxis(x, 1, 2), (outer, inner, before * after))
     if arrays[LABELS].dtype.itemsize < 4:
         arrays[LABELS] = framework.cast(arrays[LABELS], "int32")
     axes = Axes(-1, None, class_weights, bool(arrays[CLASS_LOGITS].shape[-1] == 1))
-    return in_rows(
-        framework, op, real, arrays, axes._replace(ignore_index=ignore_index), fit(op, arrays, axes), is_mean
-    )
+    fitted = fit(op, shapes_in(arrays, axes), -1, axes.binary)
+    return in_rows(framework, op, real, arrays, axes._replace(ignore_index=ignore_index), fitted, is_mean)

@@ -56,7 +56,7 @@ class Framework(NamedTuple):
     take_along_rows: Callable[[Any, Any], Array]
     items_of_slots: Callable[[Any, int], Array]  # (offsets, M) to (M,), with N for padding
     segment_sum: Callable[[Any, Any, int], Array]  # (values, segments, size) to (size,)
-    is_contiguous: Callable[[Any], bool] | None = None  # None if every array is
+    strides: Callable[[Any], tuple[int, ...]] | None = None  # None if every array lies in C order
     shape: Callable[[Any], Any] = lambda x: x.shape  # as it is when the program runs
 
 
@@ -70,7 +70,7 @@ NUMPY = Framework(
     take_along_rows=lambda x, index: np.take_along_axis(x, index, axis=1),
     items_of_slots=lambda offsets, slots: np.searchsorted(offsets[1:], np.arange(slots), side="right"),
     segment_sum=lambda values, segments, size: np.bincount(segments, values, size)[:size].astype(values.dtype),
-    is_contiguous=lambda x: x.flags.c_contiguous,
+    strides=lambda x: x.strides,
 )
 
 

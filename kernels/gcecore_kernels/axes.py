@@ -10,7 +10,7 @@ import numpy as np
 
 from . import values
 from .arrays import Array
-from .call import MAX_CLASSES
+from .call import MAX_CLASSES, Shapes
 from .op import ANNOTATORS, CLASS_LOGITS, LABELS, OFFSETS, WEIGHTS, Op
 
 Shape = tuple[int, ...]
@@ -96,46 +96,51 @@ class Fitted(NamedTuple):
     shapes: dict[int, Shape]  # by place, of each array that has columns: with every axis, be it of length 1
 
 
-def fit(op: Op, arguments: Arguments, axes: Axes) -> Fitted:
-    """Check the shapes. An error shows those that were expected."""
+def shapes_in(arguments: Arguments, axes: Axes) -> Shapes:
+    """What `fit` takes: the arguments' shapes, and then that of the class weights."""
     check_axes(axes.axis, axes.ignore_index, axes.binary)
-    logits, labels = shape_of(arguments[CLASS_LOGITS]), shape_of(arguments[LABELS])
-    is_padded = arguments[OFFSETS] is None
+    return tuple([None if x is None else getattr(x, "shape", ()) for x in (*arguments, axes.class_weights)])
+
+
+def fit(op: Op, shapes: Shapes, given_axis: int | None, binary: bool) -> Fitted:
+    """Check the shapes. An error shows those that were expected."""
+    *given, class_weights = [None if shape is None else tuple(shape) for shape in shapes]
+    logits, labels, is_padded = given[CLASS_LOGITS] or (), given[LABELS] or (), given[OFFSETS] is None
     if len(labels) < 2 if is_padded else len(labels) != 1:
         raise ValueError(f"labels must have an axis for the votes, or shape (M,) together with offsets, not {labels}")
-    if axes.axis is None and len(labels) > 2:
+    if given_axis is None and len(labels) > 2:
         raise ValueError(
             f"labels has shape {labels}, so axis must say where the classes and the votes are: "
             "axis=1 for (B, K, H, W) and (B, A, H, W), or axis=-1 for (B, T, K) and (B, T, A)"
         )
     rank = max(len(labels), 2)
-    axis = place_of(axes.axis, rank)
-    full = with_axis(logits, axis, 1) if axes.binary and len(logits) == rank - 1 else logits
-    if len(full) != rank or not (full[axis] == 1 if axes.binary else 2 <= full[axis] <= MAX_CLASSES):
+    axis = place_of(given_axis, rank)
+    full = with_axis(logits, axis, 1) if binary and len(logits) == rank - 1 else logits
+    if len(full) != rank or not (full[axis] == 1 if binary else 2 <= full[axis] <= MAX_CLASSES):
         seen = without_axis(labels, axis) if is_padded else ("N",)
-        several = "" if axes.binary else f"{show(with_axis(seen, axis, 'K'))} with K from 2 to 2^24, or "
+        several = "" if binary else f"{show(with_axis(seen, axis, 'K'))} with K from 2 to 2^24, or "
         raise ValueError(f"class_logits must have shape {several}{show(seen)} with binary=True, not {logits}")
-    items, classes, shapes = without_axis(full, axis), max(full[axis], 2), {CLASS_LOGITS: full}
-    if axes.class_weights is not None and shape_of(axes.class_weights) != (classes,):
-        raise ValueError(f"class_weights must have shape ({classes},), not {shape_of(axes.class_weights)}")
-    if not is_padded and shape_of(arguments[OFFSETS]) != (items[0] + 1,):
-        raise ValueError(f"offsets must have shape ({items[0] + 1},), not {shape_of(arguments[OFFSETS])}")
+    items, classes, fitted = without_axis(full, axis), max(full[axis], 2), {CLASS_LOGITS: full}
+    if class_weights is not None and class_weights != (classes,):
+        raise ValueError(f"class_weights must have shape ({classes},), not {class_weights}")
+    if not is_padded and given[OFFSETS] != (items[0] + 1,):
+        raise ValueError(f"offsets must have shape ({items[0] + 1},), not {given[OFFSETS]}")
 
     for place, declared in enumerate(op.inputs):
-        name, shape, is_by_vote = declared.name, shape_of(arguments[place]), declared.axes == ("votes",)
-        if arguments[place] is None or not (is_by_vote or declared.axes == ("N", "D")):
+        name, shape, is_by_vote = declared.name, given[place], declared.axes == ("votes",)
+        if shape is None or not (is_by_vote or declared.axes == ("N", "D")):
             continue
         if is_by_vote and not is_padded:
             if shape != labels:
                 raise ValueError(f"{name} must have the shape of labels, {labels}, not {shape}")
         elif is_by_vote and place != LABELS:
-            shapes[place] = _broadcast_shape(name, shape, labels, axis)
+            fitted[place] = _broadcast_shape(name, shape, labels, axis)
         elif len(shape) == rank and without_axis(shape, axis) == items:
-            shapes[place] = shape
+            fitted[place] = shape
         else:
             wanted = show(with_axis(items, axis, "A" if is_by_vote else "D"))
             raise ValueError(f"{name} must have shape {wanted}, not {shape}: class_logits has shape {logits}")
-    return Fitted(axis, items, classes, shapes)
+    return Fitted(axis, items, classes, fitted)
 
 
 def _broadcast_shape(name: str, shape: Shape, labels: Shape, axis: int) -> Shape:
@@ -152,7 +157,7 @@ def _broadcast_shape(name: str, shape: Shape, labels: Shape, axis: int) -> Shape
 
 def check_votes(op: Op, arguments: Arguments, axes: Axes, as_numpy: Callable[[Any], np.ndarray]) -> None:
     """Name the first bad value, by its place in the user's own array."""
-    classes = fit(op, arguments, axes).classes
+    classes = fit(op, shapes_in(arguments, axes), axes.axis, axes.binary).classes
     labels = as_numpy(arguments[LABELS])
     offsets, annotators = (x if x is None else as_numpy(x) for x in (arguments[OFFSETS], arguments[ANNOTATORS]))
     tables = [shape_of(x) for x, declared in zip(arguments, op.inputs, strict=True) if declared.is_table]

@@ -67,7 +67,7 @@ def test_other_votes_are_matched_by_id_and_a_stranger_is_the_crowd():
 def test_rows_are_found_by_id():
     criterion = CrowdLoss(Annotations.from_triples(["10", "2", "2", "7"], "aaba", "xyxy"))
     assert criterion.rows_of([2, 3, 10, 7]).tolist() == [0, -100, 2, 1]
-    with pytest.raises(ValueError, match="none of the items 'img2'"):
+    with pytest.raises(ValueError, match="the items 'img2' are not among"):
         criterion.rows_of(["img2"])
 
 
@@ -172,8 +172,8 @@ def test_starting_from_the_meta_device(make):
         (lambda: CrowdLoss(VOTES, class_weights=[1, 2]), ValueError, "for each of the 4 classes"),
         (lambda: CrowdLoss(VOTES, class_weights={"cat": 2}), ValueError, "names 'cat'"),
         (lambda: CrowdLoss(VOTES, class_weights=[0] * 4), ValueError, "classes that have a weight"),
-        (lambda: CrowdLoss(VOTES)(Z[:, :3], ROWS), ValueError, r"shape \(N, 4\), with a column for each"),
-        (lambda: CrowdLoss(VOTES)(Z, ROWS[1:]), ValueError, r"rows must have shape \(64,\)"),
+        (lambda: CrowdLoss(VOTES)(Z[:, :3], ROWS), ValueError, r"shape \(64, 4\), with a column for each"),
+        (lambda: CrowdLoss(VOTES)(Z, ROWS[1:]), ValueError, r"rows has shape \(63,\)"),
         (lambda: CrowdLoss(VOTES)(Z, ROWS.float()), TypeError, "rows must be integers"),
         (lambda: CrowdLoss(VOTES)(Z, None), TypeError, "rows must be"),
         (lambda: CrowdLoss(VOTES)(Z.numpy(), ROWS), TypeError, "must be tensors"),

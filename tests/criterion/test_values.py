@@ -83,6 +83,7 @@ def test_a_row_past_the_votes(backend, monkeypatch):
             results_of(criterion, z, rows)
     if backend != "numba":  # as on a GPU, where the host does not look
         monkeypatch.setattr(binding, "check_votes", lambda *_: None)
+        monkeypatch.setattr("gcecore_bindings.torch.criterion.check_rows", lambda *_: None)
         assert np.isnan(results_of(criterion, z, rows)[0])
 
 

@@ -197,8 +197,8 @@ def test_bad_votes(run, name):
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"z": np.zeros(37, np.float32)}, ValueError, r"\(N, 2\) form"),
-        ({"z": np.zeros((37, 1), np.float32)}, ValueError, r"\(N, 2\) form"),
+        ({"z": np.zeros(37, np.float32)}, ValueError, r"binary=True"),
+        ({"z": np.zeros((37, 1), np.float32)}, ValueError, r"binary=True"),
         ({"a": np.zeros((37, 5), np.float32)}, ValueError, "reliability_logits must have the shape of labels"),
         ({"weights": np.zeros(37, np.float32)}, ValueError, "weights must have the shape of labels"),
         ({"labels": np.zeros(37, int)}, ValueError, "together with offsets"),

@@ -89,7 +89,7 @@ def test_votes_that_agree_only_by_chance_give_no_start():
     votes = simulate.paper_votes(X[:, 0], truth)
     assert gcecore.aggregate(votes).model.agreement <= 0
     fitted = model.fit(X, votes, **QUICK)
-    assert fitted.confusions.shared is None
+    assert np.ptp(fitted.confusions.shared[1:, 0]) == 0  # a mistake does not depend on the true class
     assert accuracy(fitted, X, truth) > 0.92
 
 

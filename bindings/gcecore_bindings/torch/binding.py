@@ -17,6 +17,7 @@ from gcecore_kernels.call import (
     Call,
     Plan,
     Shapes,
+    cached_plan,
     coerce,
     gradient_waits,
     make_call,
@@ -86,12 +87,13 @@ def evaluate(
         return _share_of_mean(evaluate(op, arguments, "sum", backend, axes, None, is_sparse), arguments, axes, group)
     if is_plain(arguments, axes):
         return _evaluate(op, arguments, reduction, backend, is_sparse)
-    plan = make_plan(TORCH, op, types_of(op, arguments), "float32", "int64")
-    arranged = arrange(TORCH, op, plan, arguments, axes, reduction, backend)
+    is_traced = not is_eager()
+    plan = (make_plan if is_traced else cached_plan)(TORCH, op, types_of(op, arguments), "float32", "int64")
+    arranged = arrange(TORCH, op, plan, arguments, axes, reduction, backend, is_traced)
     try:
         return arranged.shaped(torch, _evaluate(arranged.op, arranged.arguments, reduction, backend, is_sparse))
     except ValueError:
-        if is_eager() and cast(Tensor, arguments[LABELS]).is_cpu:
+        if not is_traced and cast(Tensor, arguments[LABELS]).is_cpu:
             check_votes_on_axes(op, arguments, axes, lambda x: x.numpy(force=True))
         raise
 

@@ -28,7 +28,7 @@ TORCH = Framework(
         offsets[1:].contiguous(), torch.arange(slots, dtype=offsets.dtype, device=offsets.device), right=True
     ),
     segment_sum=lambda values, segments, size: values.new_zeros(size).index_add(0, segments, values),
-    is_contiguous=lambda x: x.is_contiguous(),
+    strides=lambda x: x.stride(),
 )
 
 

@@ -83,7 +83,7 @@ def tgce_grid(
             label, is_vote, weight, _ = _votes(
                 labels + column * y_column, is_item, class_weights, ignore_index, K, HAS_CLASS_WEIGHTS
             )
-            voted = class_logits + row * Z_INNER + label.to(tl.int64) * z_column
+            voted = class_logits + (row * K + label if plane is None else row + label.to(tl.int64) * plane)
             shifted = tl.load(voted, is_vote & (label >= IS_BINARY), 0).to(tl.float32) - top
             trust, doubt, slot = 1.0, 0.0, a_at + column * a_column + row * A_INNER
             if HAS_RELIABILITY:
