@@ -25,7 +25,6 @@ FRAMEWORKS = {
     "triton": (
         "gcecore_kernels.gpu",
         "gcecore_kernels.ops.tgce.gpu",
-        "gcecore_kernels.ops.tgce.grid.gpu",
         "gcecore_kernels.ops.crowd.gpu",
         "gcecore_bindings.torch.on_gpu",
     ),

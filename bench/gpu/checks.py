@@ -11,7 +11,7 @@ import torch
 from gcecore_bindings.torch import CrowdLoss, tgce_loss
 from tests.criterion.oracle import crowd_of, expected_of, moved, results_of
 from tests.losses.drivers import torch_driver
-from tests.losses.grids import expected_on_axes, grid, lying
+from tests.losses.grids import expected_on_axes, grid, lying, with_raters
 from tests.losses.oracle import assert_close, batch, expected, with_confusions, with_head
 from tests.losses.tensors import to_tensor
 
@@ -22,6 +22,8 @@ def cases(items: int) -> Iterator[tuple[str, Case, float]]:
     """Each with its name and its tolerance."""
     for classes, a in ((None, None), (4, (1, 3, 1)), (21, (2, 1, items)), (40, None)):
         yield f"masks, K={classes}, reliabilities {a or 'by vote'}", grid((2, items), 1, classes, 3, a=a), 1e-5
+    for classes in (None, 5):
+        yield f"the crowd loss on masks, K={classes}", with_raters(grid((2, items), 1, classes, 3), (2, 3, 1)), 1e-5
     yield "masks, channels last", lying(grid((2, items), 1, 5, 3), "z") | {"class_weights": np.arange(5.0)}, 1e-5
     for classes, most in ((2, 2), (10, 9), (16, 70), (17, 9), (130, 70), (3_000, 9)):
         yield f"K={classes}, up to {most} votes", batch(items // (1 + classes // 300), classes, most), 1e-5

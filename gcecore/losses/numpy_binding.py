@@ -43,17 +43,17 @@ def evaluate(
     if axes.class_weights is not None:
         axes = axes._replace(class_weights=as_numpy("class_weights", axes.class_weights))
     plan = cached_plan(NUMPY, op, tuple([x if x is None else x.dtype for x in given]), "float64", "int64")
-    arranged = arrange(NUMPY, op, plan, given, axes, reduction, backend)
+    with np.errstate(all="ignore"):
+        arranged = arrange(NUMPY, op, plan, given, axes, reduction, backend)
     try:
         arrays = [x if x is None else np.asarray(x, order="C") for x in arranged.arguments]
         loss, gradients = _evaluate(arranged.op, arrays, reduction, backend, wants_gradient)
     except ValueError:
         check_votes(op, given, axes, np.asarray)
         raise
-    return arranged.shaped(np, loss), [
-        None if x is None or d is None else arranged.restored(place, d, x)
-        for place, (x, d) in enumerate(zip(given, gradients, strict=False))
-    ]
+    if arranged.annotators is not None and np.isnan(loss).any():  # a grid's kernel never sees the annotators
+        check_votes(op, given, axes, np.asarray)
+    return arranged.shaped(np, loss), arranged.restored(op, given, gradients)
 
 
 def _evaluate(

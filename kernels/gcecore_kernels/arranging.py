@@ -1,32 +1,37 @@
-"""From arrays with any number of axes to those that an operation takes: rows of items, or a grid of them.
+"""From arrays with any number of axes to a call that an operation takes: on a grid if it can be, and else on rows.
 
-Rows are a copy, unless the arrays already lie so. A grid is a view, which only some operations have kernels for.
+A grid is a view of the arrays as they lie. Only some operations have kernels for one.
 """
 
-from math import prod
+from collections.abc import Sequence
+from math import nan, prod
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .arrays import Array, Framework
-from .axes import Arguments, Axes, Fitted, Shape, fit, shape_of, shapes_in, with_axis, without_axis
+from .axes import Arguments, Axes, Fitted, Shape, fit, shapes_in, with_axis, without_axis
 from .call import Plan, Shapes, choose_backend, coerce, make_plan, reduction_code, remembering
 from .op import (
+    ANNOTATORS,
     CLASS_LOGITS,
     LABELS,
+    MATRICES,
     MEAN,
     OFFSETS,
     RELIABILITY_LOGITS,
-    WEIGHTS,
     Backend,
     Input,
     Op,
     Reduction,
     Signature,
 )
+from .reference import log_softmax, softmax_gradient
+from .rows import in_rows, moved
 
 LONGEST_GRID_ROW = 64  # logits that lie in longer rows suit the kernels for rows
+MOST_MATRIX_CLASSES, ITEMS_A_CLASS = 32, 4  # a matrix is made for each column of a grid, so it must serve a long run
 
 _CLASS_WEIGHTS = Signature([Input("constants", ("K",), "class_weights")])  # to check their type by
 
@@ -45,30 +50,41 @@ class Arranged(NamedTuple):
     arguments: list[Any]
     fitted: Fitted
     moves: dict[int, Move]  # by place. There are none for rows
+    annotators: Any = None  # of a grid's matrices
 
     def shaped[A: Array](self, xp: ModuleType, loss: A) -> A:
         """Losses by item get the items' shape."""
         return xp.reshape(loss, self.fitted.items) if len(loss.shape) else loss
 
-    def restored(self, place: int, gradient: np.ndarray, original: np.ndarray) -> np.ndarray:
-        """NumPy's gradient by an argument, as that by the user's own array."""
-        if place not in self.fitted.shapes:
-            return gradient
+    def restored(self, op: Op, given: Arguments, gradients: Sequence[np.ndarray | None]) -> list[np.ndarray | None]:
+        """NumPy's gradients by the arguments, as those by the user's own arrays, which were for `op`."""
+        found = [
+            self._restored(place, x) if x is not None and place in self.fitted.shapes else x
+            for place, x in enumerate(gradients)
+        ]
+        if self.annotators is not None and found[MATRICES] is not None:
+            assert op.as_matrices and op.as_matrices.gradients
+            d_logits = softmax_gradient(np.nan_to_num(self.arguments[MATRICES]), np.asarray(found[MATRICES], float))
+            found[MATRICES:] = op.as_matrices.gradients(
+                given[MATRICES:], self.annotators, d_logits.reshape(-1, *d_logits.shape[2:])
+            )
+        return [
+            None
+            if x is None or d is None
+            else np.asarray(d, d.dtype if x.dtype.kind in "biu" else x.dtype).reshape(x.shape)
+            for x, d in zip(given, found, strict=False)
+        ]
+
+    def _restored(self, place: int, gradient: np.ndarray) -> np.ndarray:
         axis, items, given = self.fitted.axis, self.fitted.items, self.fitted.shapes[place]
         if move := self.moves.get(place):
-            whole = _moved(np, gradient.reshape(with_axis(move.span, move.place, given[axis])), move.place, axis)
+            whole = moved(np, gradient.reshape(with_axis(move.span, move.place, given[axis])), move.place, axis)
         else:
             rows = gradient[:, 1:] if place == CLASS_LOGITS and given[axis] == 1 else gradient
-            whole = _moved(np, rows.reshape(*items, rows.shape[1]), len(items), axis)
-        if whole.shape != given:
-            whole = np.sum(whole, tuple(np.flatnonzero(np.not_equal(given, whole.shape))), np.float64)
-        return np.asarray(whole, original.dtype if original.dtype.kind not in "biu" else gradient.dtype).reshape(
-            original.shape
-        )
-
-
-def _moved[A: Array](xp: ModuleType, x: A, axis: int, place: int) -> A:
-    return x if axis == place else xp.moveaxis(x, axis, place)
+            whole = moved(np, rows.reshape(*items, rows.shape[1]), len(items), axis)
+        if whole.shape == given:
+            return whole
+        return np.sum(whole, tuple(np.flatnonzero(np.not_equal(given, whole.shape))), np.float64)
 
 
 def arrange(
@@ -100,9 +116,26 @@ def arrange(
         if place == RELIABILITY_LOGITS and fitted.shapes[place] != fitted.shapes[LABELS]:  # its gradient is a long sum
             x = framework.cast(x, plan.real)
         x = x if move.expanded is None else framework.xp.broadcast_to(x, move.expanded)
-        arrays[place] = _moved(framework.xp, x, fitted.axis, move.place).reshape(move.shape)
+        arrays[place] = moved(framework.xp, x, fitted.axis, move.place).reshape(move.shape)
     ignore_index = -1.0 if axes.ignore_index is None else float(axes.ignore_index)
-    return Arranged(op.in_grid, [*arrays, axes.class_weights, ignore_index], fitted, moves)
+    matrices, annotators = _matrices(framework, op, plan, arrays) if op.as_matrices else (None, None)
+    arrays[ANNOTATORS] = None
+    return Arranged(
+        op.in_grid, [*arrays[:MATRICES], matrices, axes.class_weights, ignore_index], fitted, moves, annotators
+    )
+
+
+def _matrices(framework: Framework, op: Op, plan: Plan, arrays: Arguments) -> tuple[Array, Array]:
+    """A grid's matrices, and whose they are. An unknown annotator's are NaN, which only a vote would use."""
+    assert op.as_matrices
+    casts = tuple([x for x in plan.casts if x[0] == ANNOTATORS or x[0] >= MATRICES])
+    xp, coerced = framework.xp, cast("list[Any]", coerce(framework, plan._replace(casts=casts), arrays))
+    (outer, before, _, after), codes, tables = arrays[LABELS].shape, coerced[ANNOTATORS], coerced[MATRICES:]
+    codes = xp.reshape(xp.broadcast_to(codes.reshape(codes.shape[0], -1), (outer, before * after)), (-1,))
+    annotators = xp.clip(codes, 0, tables[-1].shape[0] - 1)
+    logs = log_softmax(framework, op.as_matrices.logits(framework, tables, annotators))
+    logs = xp.where((codes == annotators)[:, None, None], logs, nan)
+    return xp.reshape(logs, (outer, before * after, *logs.shape[1:])), annotators
 
 
 def _lay_out(
@@ -127,7 +160,17 @@ def _lay_out(
             moves[x] = Move(outer + inner, expanded, last, (prod(outer), 1, prod(inner), columns))
         else:
             moves[x] = Move(outer + inner, expanded, cut, (prod(outer), columns, prod(inner), 1))
-    return fitted, moves
+    return fitted, {} if op.as_matrices and not _suits_matrices(op, shapes, fitted, moves) else moves
+
+
+def _suits_matrices(op: Op, shapes: Shapes, fitted: Fitted, moves: dict[int, Move]) -> bool:
+    """Rows take the rest, and say what is wrong with a table."""
+    sizes = {"K": fitted.classes, "R": (shapes[len(op.inputs) - 1] or (0,))[0]}
+    for place in range(MATRICES, len(op.inputs)):
+        if shapes[place] is not None and tuple(shapes[place] or ()) != tuple([sizes[x] for x in op.inputs[place].axes]):
+            return False
+    is_long = moves[LABELS].shape[2] >= ITEMS_A_CLASS * fitted.classes
+    return is_long and sizes["R"] > 0 and moves[ANNOTATORS].shape[2] == 1 and fitted.classes <= MOST_MATRIX_CLASSES
 
 
 _remembered = remembering(_lay_out)
@@ -153,52 +196,3 @@ def _cut(fitted: Fitted, places: dict[int, int]) -> int:
     for step in range(1, len(long)):
         cut = long[step] if any((span[long[step - 1]] == 1) != (span[long[step]] == 1) for span in spans) else cut
     return cut
-
-
-def in_rows(
-    framework: Framework, op: Op, real: Any, given: Arguments, axes: Axes, fitted: Fitted, is_mean: bool
-) -> list[Any]:
-    """The arrays have every axis, and the labels are of a signed type."""
-    xp, arrays, size = framework.xp, list(given), prod(fitted.items)
-    for place, shape in fitted.shapes.items():
-        whole = fitted.shapes[LABELS] if op.inputs[place].axes == ("votes",) else shape
-        x = arrays[place] if shape == whole else xp.broadcast_to(arrays[place], whole)
-        arrays[place] = xp.reshape(_moved(xp, x, fitted.axis, len(fitted.items)), (size, whole[fitted.axis]))
-    if axes.binary:
-        arrays[CLASS_LOGITS] = xp.concatenate([xp.zeros_like(arrays[CLASS_LOGITS]), arrays[CLASS_LOGITS]], axis=1)
-    if axes.ignore_index is not None:
-        arrays[LABELS] = xp.where(arrays[LABELS] == axes.ignore_index, -1, arrays[LABELS])
-    if axes.class_weights is not None:
-        worth = worth_of(framework, real, arrays[LABELS], arrays[OFFSETS], axes._replace(ignore_index=None))
-        if is_mean:  # the kernels divide by the number of votes, and the mean is over their worth
-            votes = xp.sum(worth_of(framework, real, arrays[LABELS], arrays[OFFSETS], Axes()))
-            worth = worth * (votes / xp.where(xp.sum(worth) == 0, 1.0, xp.sum(worth)))
-        arrays[WEIGHTS] = worth if arrays[WEIGHTS] is None else worth * framework.cast(arrays[WEIGHTS], real)
-    return arrays
-
-
-def worth_of(framework: Framework, real: Any, labels: Array, offsets: Array | None, axes: Axes) -> Array:
-    """What each slot counts for in a mean: its vote's class weight, or 0. The labels are of a signed type."""
-    xp, is_vote = framework.xp, labels >= 0
-    if axes.ignore_index is not None:
-        is_vote = is_vote & (labels != axes.ignore_index)
-    if offsets is not None:
-        is_vote = is_vote & (framework.arange(labels.shape[0], labels) < offsets[-1])
-    if axes.class_weights is None:
-        return framework.cast(is_vote, real)
-    weights = framework.cast(axes.class_weights, real)
-    return xp.where(is_vote, framework.take_rows(weights, xp.clip(labels, 0, weights.shape[0] - 1)), 0.0)
-
-
-def grid_in_rows(framework: Framework, op: Op, real: str, given: Arguments, is_mean: bool) -> list[Any]:
-    """A grid's call as one of `op`, which takes rows."""
-    xp, (*arrays, class_weights, ignore_index) = framework.xp, given
-    for place, x in enumerate(arrays):
-        if len(shape_of(x)) == 4:
-            outer, before, inner, after = x.shape
-            arrays[place] = xp.reshape(xp.moveaxis(x, 1, 2), (outer, inner, before * after))
-    if arrays[LABELS].dtype.itemsize < 4:
-        arrays[LABELS] = framework.cast(arrays[LABELS], "int32")
-    axes = Axes(-1, None, class_weights, bool(arrays[CLASS_LOGITS].shape[-1] == 1))
-    fitted = fit(op, shapes_in(arrays, axes), -1, axes.binary)
-    return in_rows(framework, op, real, arrays, axes._replace(ignore_index=ignore_index), fitted, is_mean)

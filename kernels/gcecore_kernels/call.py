@@ -107,9 +107,9 @@ def measure(plan: Plan, shapes: Shapes) -> dict[str, int]:
     return sizes
 
 
-def measure_grid(shapes: Shapes) -> dict[str, int]:
+def measure_grid(shapes: Shapes, has_matrices: bool) -> dict[str, int]:
     """As `measure`, for a `Grid`. `axes.fit` has already told a user what is wrong."""
-    z, labels, offsets, annotators, a, weights, q, threshold, class_weights, ignore_index = shapes
+    z, labels, offsets, annotators, a, weights, q, threshold, matrices, class_weights, ignore_index = shapes
     sizes = [(x[0], x[2], x[1] * x[3]) for x in (z, labels, a, weights) if x and len(x) == 4 and min(x[1], x[3]) == 1]
     if len(sizes) == 4 - (a is None) - (weights is None):
         (outer, inner, columns), votes, *others = sizes
@@ -119,6 +119,7 @@ def measure_grid(shapes: Shapes) -> dict[str, int]:
             and columns <= MAX_CLASSES
             and all(x == 1 or x == y for size in others for x, y in zip(size, votes, strict=True))
             and (offsets, annotators) == (None, None)
+            and (matrices == (outer, votes[2], *[max(columns, 2)] * 2) if has_matrices else matrices is None)
             and (class_weights is None or class_weights == (max(columns, 2),))
         ):
             for name, shape in (("q", q), ("threshold", threshold), ("ignore_index", ignore_index)):
@@ -204,7 +205,7 @@ def make_call(
     is_sparse: bool = False,
 ) -> Call:
     """Check the shapes and the options, and choose the back end."""
-    sizes = measure(plan, shapes) if op.in_rows is None else measure_grid(shapes)
+    sizes = measure(plan, shapes) if op.in_rows is None else measure_grid(shapes, op.in_rows.as_matrices is not None)
     chosen = choose_backend(backend, device, unfit)
     if chosen == "triton" and plan.real == "float64":
         chosen = choose_backend(backend, device, "float64")

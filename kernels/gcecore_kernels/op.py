@@ -92,8 +92,19 @@ class Grid(NamedTuple, Generic[T, Maybe]):
     or its votes. One class column is the log-odds of class 1. Reliabilities and weights broadcast.
     """
 
+    matrices: Annotated[Maybe, Input("reals", ("outer", "A", "K", "K"))]  # of the crowd loss: each column's log C
     class_weights: Annotated[Maybe, Input("constants", ("K",))]  # "mean" is over the votes' sum of these
     ignore_index: Annotated[T, Input("constants", ())]
+
+
+MATRICES = len(Batch._fields)
+
+
+class AsMatrices(NamedTuple):
+    """How a loss's tables give the logits of some annotators' confusion matrices."""
+
+    logits: Callable[..., Array]  # (framework, tables, annotators) to (annotators, K, K)
+    gradients: Callable[..., Sequence[np.ndarray | None]] | None = None  # for NumPy: (tables, annotators, by those)
 
 
 def inputs_of(part: type) -> dict[str, Input]:
@@ -126,7 +137,8 @@ class Op(Signature):
     """
 
     in_grid: "Op | None" = None  # the same loss for a `Grid`, if it has kernels for one
-    in_rows: "Op | None" = None  # and from that, the way back
+    as_matrices: AsMatrices | None = None  # which takes its tables in this form
+    in_rows: "Op | None" = None  # for an operation on a `Grid`: one that gives the same loss for rows
 
     def __init__(
         self,
@@ -167,7 +179,7 @@ class Op(Signature):
         return self._variant("picked", has_head=self.has_head, has_picks=True)
 
     def with_grid(self, kernels: Mapping[Backend, str]) -> "Op":
-        """For a loss that has no tables of its own."""
+        """For a loss that has no tables, or only the logits of whole matrices."""
         self.in_grid = Op(f"grid_{self.name}", self.formula, tables=Grid, kernels=kernels)
         self.in_grid.in_rows = self
         return self.in_grid

@@ -11,10 +11,10 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from .arranging import grid_in_rows
 from .arrays import NUMPY, Array, Framework
 from .call import Call
 from .op import MEAN, MOST_SURPRISE, NONE, Batch, Head, Picks
+from .rows import grid_in_rows
 
 
 class Votes(NamedTuple):
@@ -137,7 +137,8 @@ def _find_votes(
 def loss(framework: Framework, call: Call, arrays: Sequence[Array | None]) -> Array:
     """An operation's formula, weighted and reduced."""
     if op := call.op.in_rows:
-        call, arrays = call._replace(op=op), grid_in_rows(framework, op, call.real, arrays, call.reduction == MEAN)
+        arrays = grid_in_rows(framework, op, call.real, arrays, call.reduction == MEAN)
+        call = call._replace(op=op, annotators=arrays[-1].shape[0] if op.as_matrices else 0)
     xp, (batch, tables, head, picks) = framework.xp, call.op.split(cast(Sequence[Array], arrays))
     votes = _find_votes(framework, call, batch, head, picks)
     losses = call.op.formula(framework, votes, tables)

@@ -1,5 +1,6 @@
 """Compile what the launcher would launch, with no GPU. Run it in a process without Triton's interpreter."""
 
+import itertools
 import re
 import subprocess
 import tempfile
@@ -12,6 +13,7 @@ from triton.compiler import ASTSource
 from gcecore_bindings.torch.tensors import TORCH, types_of
 from gcecore_kernels.call import make_call, make_plan, shapes_of
 from gcecore_kernels.gpu.frame import rescale
+from gcecore_kernels.ops.confusion import GRID_CONFUSION
 from gcecore_kernels.ops.crowd import CROWD, LINEAR_CROWD, PICKED_CROWD
 from gcecore_kernels.ops.tgce import GRID_TGCE, LINEAR_TGCE, TGCE
 
@@ -58,14 +60,15 @@ def launch(
     op.kernel("triton").launch(run, call, arrays, () if plain else plan.differentiable, upstream)
 
 
-def launch_grid(run, z, labels, a, reduction="mean", real="float32", code="uint8", options=False):
+def launch_grid(run, z, labels, a, reduction="mean", real="float32", code="uint8", options=False, op=GRID_TGCE):
     votes, classes = empty(*labels, dtype=code), max(z[1] * z[3], 2)
     arrays = [empty(*z, dtype=real), votes, None, None, a and empty(*a), empty(*labels) if options else None, empty()]
-    arrays += [empty() if options else None, empty(classes) if options else None, empty()]
-    plan = make_plan(TORCH, GRID_TGCE, types_of(GRID_TGCE, arrays), "float32", "int64")
-    call = make_call(GRID_TGCE, plan, shapes_of(arrays), reduction, "triton", "cuda")
+    arrays += [empty() if options else None, None if op is GRID_TGCE else empty(2, 3, classes, classes)]
+    arrays += [empty(classes) if options else None, empty()]
+    plan = make_plan(TORCH, op, types_of(op, arrays), "float32", "int64")
+    call = make_call(op, plan, shapes_of(arrays), reduction, "triton", "cuda")
     upstream = empty(call.items) if reduction == "none" else None
-    GRID_TGCE.kernel("triton").launch(run, call, arrays, plan.differentiable if a else (), upstream)
+    op.kernel("triton").launch(run, call, arrays, plan.differentiable if a else (), upstream)
 
 
 def launch_variants(run):
@@ -86,16 +89,20 @@ def launch_variants(run):
     for classes, a in ((1, masks), (4, (1, 3, 1, 1)), (21, (2, 1, 4_096, 1)), (150, None)):
         launch_grid(run, (2, classes, 4_096, 1), masks, a, code="bool" if classes == 1 else "uint8")
     launch_grid(run, (2, 1, 4_096, 21), masks, masks, "none", "bfloat16", "int64", options=True)
+    for classes, a in ((2, None), (21, (1, 3, 1, 1))):
+        launch_grid(run, (2, classes, 4_096, 1), masks, a, op=GRID_CONFUSION)
     for real in ("float32", "bfloat16"):
         run(rescale, 1, [empty(), 1_000, empty(1_000, dtype=real)], [], BLOCK=1024)
 
 
-def resources(capability):
-    found = {}
+def resources(capability, every=1):
+    found, launches = {}, itertools.count()
 
     def run(kernel, programs, arguments, results, **constants):
         options = {name: constants.pop(name) for name in ("num_warps", "maxnreg") if name in constants}
         made = [empty(*result.shape, dtype=result.dtype) for result in results]
+        if next(launches) % every:
+            return made
         types = [type_of(x) for x in (*arguments, *made)]
         signature = dict(zip(kernel.arg_names, types + ["constexpr"] * len(constants), strict=True))
         aligned = {(place,): [["tt.divisibility", 16]] for place, kind in enumerate(types) if kind[0] == "*"}

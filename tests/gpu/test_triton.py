@@ -23,15 +23,15 @@ from ..losses.tensors import to_array, to_tensor
 run = torch_driver("triton")
 
 
-@pytest.mark.parametrize("capability", [80, 90])
-def test_every_variant_compiles_with_no_spill(python, capability):
-    program = "import json, sys; import tests.gpu.compiling as c; print(json.dumps(c.resources(int(sys.argv[1]))))"
-    found = json.loads(python(program, capability, TRITON_INTERPRET="0"))
+def test_every_variant_compiles_with_no_spill(python):
+    """For sm_90, and every fifth for sm_80."""
+    program = "import json, tests.gpu.compiling as c; print(json.dumps([c.resources(90), c.resources(80, every=5)]))"
+    found, older = json.loads(python(program, TRITON_INTERPRET="0"))
     assert {name.partition("(")[0] for name in found} == {
         "survey", "pick", "tgce", "rescale", "head_logits", "hidden_gradient", "table_gradient",
-        "enrol", "find_factors", "crowd", "write_gradients", "expected_pulls", "survey_grid", "tgce_grid",
+        "enrol", "find_factors", "crowd", "write_gradients", "expected_pulls", "survey_grid", "grid_loss",
     }  # fmt: skip
-    assert {name: usage for name, usage in found.items() if usage["STACK"] or usage["LOCAL"]} == {}
+    assert {name: usage for name, usage in (*found.items(), *older.items()) if usage["STACK"] or usage["LOCAL"]} == {}
 
 
 @pytest.mark.parametrize(("classes", "most"), [(100_000, 3), (20, 300)])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .oracle import expected
+from .oracle import batch, expected, with_confusions
 
 
 def grid(items, axis, classes, votes, *, a=None, codes=np.uint8, ignore_index=255, dtype=np.float32):
@@ -15,6 +15,13 @@ def grid(items, axis, classes, votes, *, a=None, codes=np.uint8, ignore_index=25
     z = 2 * rng.normal(size=items if classes is None else (*items[:place], classes, *items[place:]))
     arrays = {"z": z.astype(dtype), "a": rng.normal(size=a or shape).astype(dtype), "labels": labels.astype(codes)}
     return arrays | {"axis": axis, "ignore_index": ignore_index, "binary": classes is None}
+
+
+def with_raters(case, shape, reach=None, shared=True):
+    """The crowd loss, with annotators of this shape."""
+    classes = 2 if case["binary"] else case["z"].shape[-1 if case["axis"] is None else case["axis"]]
+    tables = with_confusions(batch(1, classes, dtype=case["z"].dtype), 5, reach=reach, shared=shared)["confusions"][:3]
+    return case | {"confusions": (*tables, np.random.default_rng(0).integers(5, size=shape))}
 
 
 def lying(case, *names):

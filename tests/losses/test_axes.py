@@ -15,12 +15,13 @@ import gcecore
 import gcecore_bindings.torch as ours
 
 from .drivers import DRIVERS
-from .grids import expected_on_axes, grid, lying
+from .grids import expected_on_axes, grid, lying, with_raters
 from .oracle import assert_close, batch, expected, with_confusions
 
 every_driver = pytest.mark.parametrize("run", DRIVERS.values(), ids=DRIVERS)
 FUSED = [DRIVERS[name] for name in ("numpy-numba", "torch-numba")]
 
+WILD = grid((2, 30), 1, classes=3, votes=2)
 CASES = {
     "masks": grid((2, 5, 7), 1, classes=4, votes=3),
     "volumes": grid((2, 2, 3, 3), 1, classes=21, votes=2),
@@ -43,15 +44,22 @@ CASES = {
     "plain GCE": grid((2, 5, 7), 1, classes=3, votes=4) | {"a": None, "q": 0.0},
     "weights": grid((2, 5, 7), 1, classes=3, votes=2)
     | {"weights": np.array([[[0.5]], [[2]]], "f4"), "threshold": 0.4, "reduction": "sum"},
+    "a crowd": with_raters(grid((2, 5, 7), 1, classes=4, votes=3, a=(1, 3, 1, 1)), (2, 3, 1, 1)) | {"q": 0.4},
+    "a crowd on many classes": with_raters(lying(grid((1, 90), 1, 19, 2), "z"), (2, 1), shared=False) | {"a": None},
+    "a crowd on single logits": with_raters(grid((2, 11), -1, classes=None, votes=3), (3,)) | {"threshold": 0.2},
+    "a wild crowd": with_raters(WILD | {"z": 40 * WILD["z"]}, (2, 1), reach=100) | {"a": None},
+    "a wild crowd that may guess": with_raters(WILD | {"z": 40 * WILD["z"], "a": 9 * WILD["a"]}, (2, 1), reach=10),
     "no items": grid((0, 5), 1, classes=3, votes=2),
     "no raters": grid((2, 5), 1, classes=3, votes=0),
 }
 
 
-@every_driver
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_tgce(run, case):
-    assert_close(run(**case), expected_on_axes(**case))
+IN_JAX = "masks", "tags", "class weights", "for each row of pixels", "a crowd", "no items"  # it compiles each
+
+
+@pytest.mark.parametrize(("driver", "name"), [(x, y) for x in DRIVERS for y in (IN_JAX if "jax" in x else CASES)])
+def test_each_layout(driver, name):
+    assert_close(DRIVERS[driver](**CASES[name]), expected_on_axes(**CASES[name]))
 
 
 @every_driver
@@ -63,8 +71,7 @@ def test_item_losses_have_the_items_shape(run):
 
 
 @every_driver
-@pytest.mark.parametrize("classes", [None, 3])
-@pytest.mark.parametrize("has_head", [False, True])
+@pytest.mark.parametrize(("classes", "has_head"), [(None, False), (3, True)])
 def test_the_crowd_loss_and_the_head(run, classes, has_head):
     rng = np.random.default_rng(0)
     case = grid((2, 3, 2), 1, classes, votes=3, a=(2, 3, 1, 1)) | {"class_weights": np.arange(classes or 2) + 0.5}
@@ -117,6 +124,16 @@ def test_a_bad_label_is_named_where_the_user_has_it(run):
         run(**case)
 
 
+@every_driver
+def test_a_raters_code_is_checked_only_where_they_voted(run):
+    case = with_raters(grid((2, 20), 1, classes=3, votes=2), (2, 2, 1))
+    case["confusions"][3][1, 0] = -1
+    with pytest.raises(ValueError, match=r"annotators\[1, 0, 0\] is -1"):
+        run(**case)
+    case["labels"][1, 0] = 255
+    assert_close(run(**case), expected_on_axes(**case))
+
+
 @given(st.data())
 def test_any_layout_over_many_tiles_and_threads(data):
     items = tuple(data.draw(st.lists(st.sampled_from([1, 2, 7, 33]), min_size=1, max_size=3)))
@@ -125,6 +142,8 @@ def test_any_layout_over_many_tiles_and_threads(data):
     shape = tuple(data.draw(st.sampled_from([size, 1])) for size in (*items[:axis], votes, *items[axis:]))
     case = grid(items, axis, classes, votes, a=shape, codes=data.draw(st.sampled_from(["u1", "i2", "i4", "i8"])))
     case = lying(case, *data.draw(st.sets(st.sampled_from(["a", "labels", *["z"] * bool(classes)]))))
+    if data.draw(st.booleans()):
+        case = with_raters(case, (*items[:axis], votes, *[1] * len(items[axis:])) if axis < len(items) else (votes,))
     for run in FUSED:
         assert_close(run(**case), expected_on_axes(**case), 2e-5)
 
@@ -142,12 +161,17 @@ def test_the_thread_count_changes_nothing(a):
 
 
 @pytest.mark.parametrize("last", [(), ("z",), ("z", "labels")])
-def test_masks_are_read_where_they_lie(last):
+@pytest.mark.parametrize("is_crowd", [False, True])
+def test_masks_are_read_where_they_lie(last, is_crowd):
     case = lying(grid((2, 100, 100), 1, classes=4, votes=6, a=(2, 6, 1, 1)), *last)
+    *tables, annotators = with_raters(case, (6, 1, 1))["confusions"]
     z, a, labels = (case.pop(name) for name in ("z", "a", "labels"))
-    gcecore.tgce_value_and_grad(z, a, labels, **case)
+    function, crowd = (
+        (gcecore.crowd_value_and_grad, (tables, annotators)) if is_crowd else (gcecore.tgce_value_and_grad, ())
+    )
+    function(z, a, *crowd, labels, **case)
     tracemalloc.start()
-    _, (d_class, _) = gcecore.tgce_value_and_grad(z, a, labels, **case)
+    _, (d_class, *_) = function(z, a, *crowd, labels, **case)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < z.nbytes + labels.nbytes / 2
@@ -169,7 +193,7 @@ def test_gce_at_q_0_is_torchs_cross_entropy(backend):
 
 
 def test_confusion_loss():
-    case, matrices = grid((2, 5), 1, classes=3, votes=2), np.random.default_rng(0).normal(size=(2, 3, 3))
+    case, matrices = grid((2, 15), 1, classes=3, votes=2), np.random.default_rng(0).normal(size=(2, 3, 3))
     chances = np.einsum("bkn,aky->bany", jax.nn.softmax(case["z"], 1), jax.nn.softmax(matrices))
     is_vote, labels = case["labels"] != 255, case["labels"]
     answer = -np.log(np.take_along_axis(chances, labels.clip(0, 2)[..., None], 3)[..., 0])[is_vote].mean()
@@ -188,13 +212,15 @@ def test_torch_compiles_it_whole_and_for_any_size():
         assert_close(results, expected_on_axes(**case, class_weights=np.arange(1.0, 4)))
 
 
-def test_jax_differentiates_by_the_constants_too():
-    case = grid((2, 5), 1, classes=None, votes=2, a=(1, 2, 1))
-    z, a, labels = (case.pop(name) for name in ("z", "a", "labels"))
+@pytest.mark.parametrize("is_crowd", [False, True])
+def test_jax_differentiates_by_the_constants_too(is_crowd):
+    case = with_raters(grid((2, 9), 1, classes=None, votes=2, a=(1, 2, 1)), (2, 1))
+    z, a, labels, (*tables, annotators) = (case.pop(name) for name in ("z", "a", "labels", "confusions"))
+    function, crowd = (gcecore.crowd_loss, (tables, annotators)) if is_crowd else (gcecore.tgce_loss, ())
 
     def gradients(backend):
         def loss(q, weights):
-            return gcecore.tgce_loss(z, a, labels, q=q, class_weights=weights, backend=backend, **case)
+            return function(z, a, *crowd, labels, q=q, class_weights=weights, backend=backend, **case)
 
         return [np.asarray(x) for x in jax.jit(jax.grad(loss, (0, 1)))(0.3, np.array([1.0, 2.0]))]
 

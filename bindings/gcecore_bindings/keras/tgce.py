@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from gcecore_kernels.arranging import worth_of
 from gcecore_kernels.axes import Axes, check_axes, place_of, without_axis
 from gcecore_kernels.ops.tgce import DEFAULT_Q, TGCE
+from gcecore_kernels.rows import worth_of
 from gcecore_kernels.values import check_settings
 
 from .binding import KERAS, LAST_EXACT, as_mean, item_losses

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from gcecore_kernels import reference, values
-from gcecore_kernels.arranging import arrange, worth_of
+from gcecore_kernels.arranging import arrange
 from gcecore_kernels.arrays import DType
 from gcecore_kernels.axes import PLAIN, Arguments, Axes, is_plain
 from gcecore_kernels.axes import check_votes as check_votes_on_axes
@@ -26,6 +26,7 @@ from gcecore_kernels.call import (
     remembering,
 )
 from gcecore_kernels.op import LABELS, MEAN, OFFSETS, THRESHOLD, Backend, Op, Q, Reduction
+from gcecore_kernels.rows import worth_of
 
 from .autograd import fused
 from .tensors import DTYPES, TORCH, Tensors, are_plain, check_votes, is_eager, is_transformed, types_of
@@ -89,13 +90,21 @@ def evaluate(
         return _evaluate(op, arguments, reduction, backend, is_sparse)
     is_traced = not is_eager()
     plan = (make_plan if is_traced else cached_plan)(TORCH, op, types_of(op, arguments), "float32", "int64")
-    arranged = arrange(TORCH, op, plan, arguments, axes, reduction, backend, is_traced)
+    arranged = arrange(TORCH, op, plan, arguments, axes, reduction, "reference" if is_sparse else backend, is_traced)
+    can_see = not is_traced and cast(Tensor, arguments[LABELS]).is_cpu
     try:
-        return arranged.shaped(torch, _evaluate(arranged.op, arranged.arguments, reduction, backend, is_sparse))
+        loss = _evaluate(arranged.op, arranged.arguments, reduction, backend, is_sparse)
     except ValueError:
-        if not is_traced and cast(Tensor, arguments[LABELS]).is_cpu:
-            check_votes_on_axes(op, arguments, axes, lambda x: x.numpy(force=True))
+        if can_see:
+            check_votes_on_axes(op, arguments, axes, _as_numpy)
         raise
+    if can_see and arranged.annotators is not None and loss.isnan().any():  # a grid's kernel never sees the annotators
+        check_votes_on_axes(op, arguments, axes, _as_numpy)
+    return arranged.shaped(torch, loss)
+
+
+def _as_numpy(x: Tensor) -> np.ndarray:
+    return x.numpy(force=True)
 
 
 def _class_weights(given: object, z: object) -> Tensor:

@@ -84,3 +84,19 @@ def log_add(a: Tensor, b: Tensor) -> tuple[Tensor, ...]:
 @triton.jit
 def log_sigmoid(x: Tensor) -> Tensor:
     return tl.where(x > 0, 0, x) - log1p(tl.exp(-tl.abs(x)))
+
+
+@triton.jit
+def tgce_terms(log_p: Tensor, trust: Tensor, doubt: Tensor, q: Tensor, log_threshold: Tensor) -> tuple[Tensor, ...]:
+    """The loss, its derivative by a, and the pull λ p^q. See `vote_terms` in `ops/tgce/cpu.py`."""
+    power, g = power_and_gce(log_p, q)
+    threshold_power, c = power_and_gce(log_threshold, q)
+    gap = tl.where(threshold_power > 0.5, g - c, (threshold_power - power) * (1 / tl.maximum(q, 1e-20)))
+    return tl.where(gap < 0, g - doubt * gap, c + trust * gap), trust * doubt * gap, trust * power
+
+
+@triton.jit
+def voted_gradient(shifted: Tensor, rest: Tensor, on_class: Tensor, on_others: Tensor) -> Tensor:
+    """p * on_others - (1 - p) * on_class. For the top class, 1 - p comes from `rest` and keeps its digits."""
+    exps = tl.exp(shifted)
+    return (exps * on_others - tl.where(shifted == 0, rest, 1 + rest - exps) * on_class) / (1 + rest)

@@ -2,19 +2,14 @@
 
 from typing import Annotated, Generic, NamedTuple
 
-from ...arrays import Array, Framework
-from ...op import Input, Op, T
-from ...reference import Votes, log_softmax
-from ..crowd.reference import rows_in_use, vote_losses
+from ...op import AsMatrices, Input, Op, T
+from .reference import formula
 
 
 class Matrices(NamedTuple, Generic[T]):
     confusion_logits: Annotated[T, Input("reals", ("R", "K", "K"))]
 
 
-def formula(framework: Framework, votes: Votes, tables: Matrices[Array]) -> Array:
-    places, [logits] = rows_in_use(framework, votes, tables.confusion_logits)
-    return vote_losses(framework, votes, places, log_softmax(framework, logits))
-
-
 CONFUSION = Op("confusion", formula, tables=Matrices, kernels={"numba": f"{__name__}.cpu"})
+CONFUSION.as_matrices = AsMatrices(lambda framework, tables, annotators: framework.take_rows(tables[0], annotators))
+GRID_CONFUSION = CONFUSION.with_grid({"numba": f"{__name__}.cpu_grid", "triton": "gcecore_kernels.gpu.grid"})

@@ -15,8 +15,9 @@ The vote pulls class k by u[k] = s^(q - 1) λ p[k] C[r, k, y], and
 
 from typing import Annotated, Generic, NamedTuple
 
-from ...op import Input, Maybe, Op, T
-from .reference import formula, gradients
+from ...op import AsMatrices, Input, Maybe, Op, T
+from ..confusion import GRID_CONFUSION
+from .reference import formula, gradients, logits_of, table_gradients
 
 
 class Confusions(NamedTuple, Generic[T, Maybe]):
@@ -40,5 +41,6 @@ CROWD = Op(
     gradients=gradients,
     kernels={"numba": f"{__name__}.cpu", "triton": f"{__name__}.gpu"},
 )
+CROWD.in_grid, CROWD.as_matrices = GRID_CONFUSION, AsMatrices(logits_of, table_gradients)
 LINEAR_CROWD = CROWD.with_head()
 PICKED_CROWD, PICKED_LINEAR_CROWD = CROWD.with_picks(), LINEAR_CROWD.with_picks()

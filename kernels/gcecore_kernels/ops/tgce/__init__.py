@@ -16,4 +16,4 @@ DEFAULT_Q = 0.3
 
 TGCE = Op("tgce", formula, gradients=gradients, kernels={"numba": f"{__name__}.cpu", "triton": f"{__name__}.gpu"})
 LINEAR_TGCE = TGCE.with_head()
-GRID_TGCE = TGCE.with_grid({"numba": f"{__name__}.grid.cpu", "triton": f"{__name__}.grid.gpu"})
+GRID_TGCE = TGCE.with_grid({"numba": f"{__name__}.cpu_grid", "triton": "gcecore_kernels.gpu.grid"})

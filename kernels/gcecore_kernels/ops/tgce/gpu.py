@@ -15,25 +15,9 @@ from ...arrays import Result
 from ...gpu.frame import clear_padding, gradient_scales, read_settings, store_losses
 from ...gpu.launch import UNUSED, Job, Outputs, launch_loss, power_of_two, run_loss
 from ...gpu.layout import tile_of, votes_from
-from ...gpu.terms import log1p, logits_of, power_and_gce, sigmoids, softmax_terms
+from ...gpu.terms import log1p, logits_of, sigmoids, softmax_terms, tgce_terms, voted_gradient
 
 SHORT_ROW = tl.constexpr(16)  # up to this K, the pull on each class stays in registers
-
-
-@triton.jit
-def vote_terms(log_p: Tensor, trust: Tensor, doubt: Tensor, q: Tensor, log_threshold: Tensor) -> tuple[Tensor, ...]:
-    """The loss, its derivative by a, and the pull λ p^q. See `vote_terms` in `cpu.py`."""
-    power, g = power_and_gce(log_p, q)
-    threshold_power, c = power_and_gce(log_threshold, q)
-    gap = tl.where(threshold_power > 0.5, g - c, (threshold_power - power) * (1 / tl.maximum(q, 1e-20)))
-    return tl.where(gap < 0, g - doubt * gap, c + trust * gap), trust * doubt * gap, trust * power
-
-
-@triton.jit
-def voted_gradient(shifted: Tensor, rest: Tensor, on_class: Tensor, on_others: Tensor) -> Tensor:
-    """p * on_others - (1 - p) * on_class. For the top class, 1 - p comes from `rest` and keeps its digits."""
-    exps = tl.exp(shifted)
-    return (exps * on_others - tl.where(shifted == 0, rest, 1 + rest - exps) * on_class) / (1 + rest)
 
 
 @triton.jit
@@ -103,7 +87,7 @@ def tgce(
         trust, doubt = 1.0, 0.0
         if HAS_RELIABILITY:
             trust, doubt = sigmoids(tl.load(reliability_logits + slot, is_vote, 0).to(tl.float32))
-        losses_here, slopes, pulls_here = vote_terms(
+        losses_here, slopes, pulls_here = tgce_terms(
             logit - top[:, None] - log_sum[:, None], trust, doubt, q, log_threshold
         )
         weight = tl.load(weights + slot, is_vote, 0).to(tl.float32) if HAS_WEIGHTS else 1.0

@@ -1,4 +1,4 @@
-"""A program takes a run of neighbouring items, and goes through their votes one column at a time."""
+"""The losses on a `Grid`. A program takes a run of neighbouring items, and a column of votes at a time."""
 
 from collections.abc import Sequence
 from typing import cast
@@ -8,13 +8,22 @@ import triton.language as tl
 from triton.language import constexpr
 from triton.language import tensor as Tensor
 
-from ....arrays import Array, Result
-from ....call import Call, Steps
-from ....gpu.frame import gradient_scales, read_settings, store_losses
-from ....gpu.launch import UNUSED, Runner, Tuning, count_programs, power_of_two
-from ....gpu.terms import log1p, logits_of, sigmoids, softmax_terms
-from ....op import MEAN, NONE, Batch, Grid
-from ..gpu import vote_terms, voted_gradient
+from ..arrays import Array, Result
+from ..call import Call, Steps
+from ..op import MATRICES, MEAN, NONE, Batch, Grid
+from .frame import gradient_scales, read_settings, store_losses
+from .launch import UNUSED, Runner, Tuning, count_programs, power_of_two
+from .terms import (
+    log1p,
+    log_add,
+    log_sigmoid,
+    logits_of,
+    power_and_gce,
+    sigmoids,
+    softmax_terms,
+    tgce_terms,
+    voted_gradient,
+)
 
 MOST_CLASSES = 32  # at once. For each further block of them, the votes are scored again
 SURVEY_BLOCK = 8_192
@@ -49,19 +58,48 @@ def survey_grid(
 
 
 @triton.jit
-def tgce_grid(
+def _crowd_terms(
+    log_p: Tensor, matrix: Tensor, label: Tensor, a: Tensor, q: Tensor, log_threshold: Tensor,
+    K: constexpr, CLASSES: constexpr, HAS_RELIABILITY: constexpr,
+) -> tuple[Tensor, ...]:  # fmt: skip
+    """The loss, its derivative by a, the pull on all classes together, and each one's share of that."""
+    k = tl.arange(0, CLASSES)[None, :]
+    terms = log_p + tl.load(matrix + k * K + label[:, None], k < K, 0)
+    top = tl.maximum(tl.max(terms, 1), -1e30)
+    exps = tl.exp(terms - top[:, None])
+    sums = tl.sum(exps, 1)
+    log_chance, attending, slope = top + tl.log(sums), 1.0, 0.0
+    if HAS_RELIABILITY:
+        log_chance, attending, guessing = log_add(log_sigmoid(a) + log_chance, log_sigmoid(-a) + log_threshold)
+        trust, doubt = sigmoids(a)
+        slope = trust * guessing - doubt * attending
+    power, loss = power_and_gce(tl.where(log_chance > 0, 0, log_chance), q)
+    return loss, power * slope, power * attending, exps / tl.where(sums == 0, 1, sums)[:, None]
+
+
+@triton.jit
+def _add_to_matrix(d_matrix: Tensor, pulls: Tensor, label: Tensor, K: constexpr, CLASSES: constexpr) -> None:
+    k = tl.arange(0, CLASSES)
+    for answer in range(K):
+        gradient = -tl.sum(tl.where(label[:, None] == answer, pulls, 0), 0)
+        tl.atomic_add(d_matrix + k * K + answer, gradient, (k < K) & (gradient != 0), sem="relaxed")
+
+
+@triton.jit
+def grid_loss(
     class_logits: Tensor, labels: Tensor, reliability_logits: Tensor, weights: Tensor, class_weights: Tensor,
-    ignore_index: Tensor, upstream: Tensor, q: Tensor, threshold: Tensor, findings: Tensor,
+    ignore_index: Tensor, matrices: Tensor, upstream: Tensor, q: Tensor, threshold: Tensor, findings: Tensor,
     inner: Tensor, votes: Tensor, z_outer: Tensor, z_column: Tensor, y_outer: Tensor, y_column: Tensor,
     a_outer: Tensor, a_column: Tensor, w_outer: Tensor, w_column: Tensor,
-    losses: Tensor, d_class: Tensor, d_reliability: Tensor,
+    losses: Tensor, d_class: Tensor, d_reliability: Tensor, d_matrices: Tensor,
     K: constexpr, Z_INNER: constexpr, Y_INNER: constexpr, A_INNER: constexpr, W_INNER: constexpr,
     IS_BINARY: constexpr, IS_SHARED: constexpr, IS_MEAN: constexpr, BY_ITEM: constexpr, HAS_RELIABILITY: constexpr,
     HAS_WEIGHTS: constexpr, HAS_CLASS_WEIGHTS: constexpr, HAS_UPSTREAM: constexpr, HAS_THRESHOLD: constexpr,
-    WANTS_GRADIENT: constexpr, ITEMS: constexpr, CLASSES: constexpr,
+    HAS_MATRICES: constexpr, WANTS_MATRICES: constexpr, WANTS_GRADIENT: constexpr, ITEMS: constexpr, CLASSES: constexpr,
 ) -> None:  # fmt: skip
     """The integers and the constants that end in a `Steps` field are that of an array: z, y for the labels, a and w.
 
+    With matrices it is the crowd loss, whose classes fit in one block. Without, it is TGCE.
     IS_SHARED says that the reliabilities broadcast, so that their gradient is added atomically.
     """
     q, log_threshold, factor, poison = read_settings(q, threshold, findings, K, IS_MEAN, HAS_THRESHOLD)
@@ -79,25 +117,39 @@ def tgce_grid(
     for first in range(0, K if WANTS_GRADIENT else 1, CLASSES):
         loss, pull, on_others = tl.zeros_like(rest), tl.zeros_like(rest), tl.zeros_like(rest)
         pulls, column = tl.zeros((ITEMS, CLASSES), tl.float32), tl.zeros((), tl.int64)
+        if HAS_MATRICES:
+            logits, _index, _inside = logits_of(class_logits, row, is_item, first, K, CLASSES, plane, IS_BINARY)
         while column < votes:
             label, is_vote, weight, _ = _votes(
                 labels + column * y_column, is_item, class_weights, ignore_index, K, HAS_CLASS_WEIGHTS
             )
-            voted = class_logits + (row * K + label if plane is None else row + label.to(tl.int64) * plane)
-            shifted = tl.load(voted, is_vote & (label >= IS_BINARY), 0).to(tl.float32) - top
-            trust, doubt, slot = 1.0, 0.0, a_at + column * a_column + row * A_INNER
-            if HAS_RELIABILITY:
-                trust, doubt = sigmoids(tl.load(reliability_logits + slot, is_item, 0).to(tl.float32))
+            slot, matrix = a_at + column * a_column + row * A_INNER, (outer * votes + column) * (K * K)
+            a = tl.load(reliability_logits + slot, is_item, 0).to(tl.float32) if HAS_RELIABILITY else 0.0
             if HAS_WEIGHTS:
                 weight *= tl.load(weights + column * w_column, is_item, 0)
-            loss_here, slope, pull_here = vote_terms(shifted - log_sum, trust, doubt, q, log_threshold)
-            loss += tl.where(is_vote, loss_here * weight, 0)
-            if WANTS_GRADIENT:
+            if HAS_MATRICES:
+                loss_here, slope, pull_here, shares = _crowd_terms(
+                    logits - top[:, None] - log_sum[:, None], matrices + matrix, label, a, q, log_threshold,
+                    K, CLASSES, HAS_RELIABILITY,
+                )  # fmt: skip
+                pulls_here = tl.where(is_vote[:, None], (pull_here * weight * scale)[:, None] * shares, 0)
+                pulls += pulls_here
+                if WANTS_MATRICES:
+                    _add_to_matrix(d_matrices + matrix, pulls_here, label, K, CLASSES)
+            else:
+                voted = class_logits + (row * K + label if plane is None else row + label.to(tl.int64) * plane)
+                shifted = tl.load(voted, is_vote & (label >= IS_BINARY), 0).to(tl.float32) - top
+                trust, doubt = 1.0, 0.0
+                if HAS_RELIABILITY:
+                    trust, doubt = sigmoids(a)
+                loss_here, slope, pull_here = tgce_terms(shifted - log_sum, trust, doubt, q, log_threshold)
                 pull_here = tl.where(is_vote, pull_here * weight * scale, 0)
                 pull += pull_here
                 on_others += tl.where((shifted == 0) & (rest < 1), 0, pull_here)
                 pulls += tl.where(label[:, None] == first + tl.arange(0, CLASSES)[None, :], pull_here[:, None], 0)
-                if HAS_RELIABILITY and first == 0:
+            loss += tl.where(is_vote, loss_here * weight, 0)
+            if WANTS_GRADIENT and HAS_RELIABILITY:  # noqa: SIM102  this test is made when compiling
+                if first == 0:
                     slope = tl.where(is_vote, slope * weight * scale, 0)
                     if not IS_SHARED:
                         tl.store(d_reliability + slot, slope, is_item)
@@ -111,6 +163,8 @@ def tgce_grid(
         if WANTS_GRADIENT:
             z, index, inside = logits_of(class_logits, row, is_item, first, K, CLASSES, plane, IS_BINARY)
             is_sure = (z == top[:, None]) & (rest[:, None] < 1)
+            if HAS_MATRICES:
+                pull, on_others = tl.sum(pulls, 1), tl.sum(tl.where(is_sure, 0, pulls), 1)
             others = tl.where(is_sure, on_others[:, None], pull[:, None] - pulls)
             gradient = voted_gradient(z - top[:, None], rest[:, None], pulls, others)
             tl.store(d_class + index, tl.where((pull[:, None] == 0) & (pulls == 0), 0, gradient) + poison, inside)
@@ -122,11 +176,11 @@ def launch(
 ) -> tuple[Array, Sequence[Array | None], None]:  # fmt: skip
     """The loss, and the gradients at the wanted places."""
     (z, labels, _, _, a, weights, q, threshold), grid, *_ = call.op.split(arrays)
-    class_weights, ignore_index = cast("Grid[Array]", grid)
+    matrices, class_weights, ignore_index = cast("Grid[Array]", grid)
     steps, (outer, _, inner, _) = [Steps.of(x) for x in (z, labels, a, weights)], labels.shape
     steps[0] = steps[0]._replace(inner=steps[0].inner or steps[0].columns)
     slots, flags = call.items * steps[1].columns, {"K": call.classes, "HAS_CLASS_WEIGHTS": class_weights is not None}
-    given = [q if x is None else x for x in (a, weights, class_weights, ignore_index, upstream, q, threshold)]
+    given = [q if x is None else x for x in (a, weights, class_weights, ignore_index, matrices, upstream, q, threshold)]
     blocks = count_programs(slots, SURVEY_BLOCK)
     [findings] = run(
         survey_grid, blocks, [labels, *given[2:4], slots], [Result((blocks, 2), "float32")],
@@ -134,18 +188,21 @@ def launch(
     )  # fmt: skip
 
     classes = power_of_two(call.classes, MOST_CLASSES)
-    logits = tuning.values * (2 if steps[0].inner == 1 else 1)  # longer runs of a plane, where registers allow
+    logits = (
+        tuning.values * (2 if steps[0].inner == 1 else 1) // (1 if matrices is None else 4)
+    )  # longer runs of a plane, where registers allow
     items = power_of_two(inner, min(tuning.values // 2, logits // classes))
     programs = outer * count_programs(inner, items)
     is_shared = a is not None and (a.shape[0], a.shape[2], steps[2].columns) != (outer, inner, steps[1].columns)
-    losses, d_class, d_reliability = run(
-        tgce_grid,
+    losses, d_class, d_reliability, d_matrices = run(
+        grid_loss,
         programs,
         [z, labels, *given, findings.sum(0), inner, steps[1].columns, *(n for x in steps for n in (x.outer, x.column))],
         [
             Result((call.items if call.reduction == NONE else programs,), "float32"),
             Result(z.shape, z.dtype) if wanted else UNUSED,
             Result(a.shape, a.dtype, is_shared) if wanted and a is not None else UNUSED,
+            Result(matrices.shape, "float32", True) if matrices is not None and MATRICES in wanted else UNUSED,
         ],
         **flags,
         **{f"{name}_INNER": x.inner for name, x in zip("ZYAW", steps, strict=True)},
@@ -157,12 +214,14 @@ def launch(
         HAS_WEIGHTS=weights is not None,
         HAS_UPSTREAM=upstream is not None,
         HAS_THRESHOLD=threshold is not None,
+        HAS_MATRICES=matrices is not None,
+        WANTS_MATRICES=MATRICES in wanted,
         WANTS_GRADIENT=bool(wanted),
         ITEMS=items,
         CLASSES=classes,
         num_warps=min(tuning.warps, max(items * classes // 128, 1)),
         maxnreg=tuning.registers,
     )
-    gradients = *Batch(d_class, None, None, None, d_reliability, None, None, None), None, None
+    gradients = *Batch(d_class, None, None, None, d_reliability, None, None, None), d_matrices, None, None
     loss = losses if call.reduction == NONE else losses.sum(0)
     return loss, [x if place in wanted else None for place, x in enumerate(gradients)], None

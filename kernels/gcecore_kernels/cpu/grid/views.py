@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...call import Steps
+from ..loss.columns import Stream, into_blocks, out_of_blocks
 from ..runtime.buffers import (
     BFLOAT16,
     FLOAT16,
@@ -25,7 +26,6 @@ from ..runtime.buffers import (
 from ..runtime.jit import Function, inline, outline
 from ..runtime.memory import Pointer, pointer
 from ..runtime.simd import LANES, Vec, convert, first_lanes, full, load, maximum, store, where
-from .columns import Stream, into_blocks, out_of_blocks
 
 
 class View(NamedTuple):

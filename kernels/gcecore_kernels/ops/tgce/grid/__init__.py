@@ -1,1 +1,0 @@
-"""TGCE on a `Grid`: masks, tokens and tags, read where they lie."""
