@@ -68,6 +68,12 @@ def test_lists_of_one_choice_are_classes():
         Annotations.from_frame(frame_of(LISTS), kind="classes")
 
 
+@pytest.mark.parametrize("label", [["O", "B-X", "O"], [0, 1, 0], np.eye(2), "O B-X O"])
+def test_tokens_and_masks_are_not_taken_for_tags_or_classes(label):
+    with pytest.raises((TypeError, ValueError), match="ArrayAnnotations"):
+        Annotations.from_frame(frame_of([label] * 9))
+
+
 def test_named_tags_abstentions_and_items_with_no_vote():
     labels = [*LISTS[:6], "not sure", ["unsure"], "Not Sure"]
     votes = Annotations.from_frame(frame_of(labels), classes=["D", "C", "B", "A"])
@@ -121,6 +127,17 @@ def test_ratings_keep_their_order(labels, classes, values):
     result = aggregate(Annotations.from_frame(frame, kind="ratings", classes=classes))
     assert result.labels.tolist() == labels
     assert result.ratings.values == pytest.approx(values, abs=0.05)
+
+
+def test_an_ordered_column_gives_its_order_and_equal_numbers_are_one_rating():
+    labels = pd.Categorical(["tin", "gold", "tin"] * 3, ["tin", "silver", "gold"], ordered=True)
+    frame = pd.DataFrame(frame_of(labels))
+    for votes in (
+        Annotations.from_frame(frame, kind="ratings"),
+        Annotations.from_triples(ITEMS, ANNOTATORS, labels, kind="ratings"),
+    ):
+        assert votes.classes.tolist() == ["tin", "silver", "gold"]
+    assert Annotations.from_triples("xxx", "abc", ["1.5", "+3", "1.50"], kind="ratings").labels.tolist() == [0, 1, 0]
 
 
 def test_ratings_that_have_no_known_order_are_refused():
@@ -245,6 +262,11 @@ def test_masks_follow_their_better_raters_and_keep_their_type():
     assert ious[1] > ious[0] + 0.03
     gold = np.eye(48, dtype=np.uint8)
     np.testing.assert_equal(aggregate(votes, gold={3: gold}).labels[3], gold)
+
+
+def test_missing_and_empty_answers():
+    labels = aggregate(ArrayAnnotations("xxxyyz", "abcaba", [[1, 2], None, [1, 2], [], [], np.nan])).labels
+    assert [(x.dtype.kind, x.tolist()) for x in labels] == [("i", [1, 2]), ("i", [])]
 
 
 def test_bio_tags_join_up_unless_the_scheme_is_iob1():

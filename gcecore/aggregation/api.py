@@ -82,7 +82,7 @@ def aggregate(
         votes = _yes_last(votes, options)
     crowd = Crowd.of(votes, votes.gold_codes(gold), _history_of(votes, history))
     is_scale = votes.kind == "ratings" and method == "auto"
-    chosen = Ratings(scale_of(votes.classes), **options) if is_scale else METHODS[method](**options)
+    chosen = Ratings(scale_of(votes.classes)) if is_scale else METHODS[method](**options)
     if votes.n_classes < 2 or not votes.n_votes:  # there is nothing to disagree about, and so no use for history
         chosen, crowd = Majority(), Crowd.of(votes, votes.gold_codes(gold))
     return Aggregation.of(method, votes, crowd, chosen.fit(crowd, max_iter, tol) if crowd.n_items else None)
@@ -95,7 +95,7 @@ def _check(votes: Annotations, method: str, max_iter: int | None, tol: float | N
         )
     if method not in METHODS:
         raise ValueError(f"method must be one of {some(METHODS, 9)}, not {method!r}")
-    allowed = [field.name for field in fields(METHODS[method])]
+    allowed = [] if (votes.kind, method) == ("ratings", "auto") else [field.name for field in fields(METHODS[method])]
     if unknown := options.keys() - set(allowed):
         raise TypeError(f"the method {method!r} has no option {some(unknown)}. It has: {some(allowed, 9) or 'none'}")
     if max_iter is not None and max_iter < 1:

@@ -74,7 +74,7 @@ class ArrayAggregation:
         blank = -1 if self.votes.ignore_index is None else self.votes.ignore_index
         if is_gap.any():
             number = np.array([blank], np.min_scalar_type(blank))
-            values = np.append(values, objects([None]) if values.dtype == object else number)
+            values = np.append(values, objects([None]) if values.dtype == object else number) if len(values) else number
         codes = np.where(is_gap, -1, winners(self.regions.proba))
         by_region = values[codes]
         found = objects(runs.spread(by_region) for runs in self.votes.runs)

@@ -103,6 +103,7 @@ class Annotations:
             raise ValueError(f"kind must be 'classes', 'tags' or 'ratings', not {kind!r}")
         if repeats not in ("merge", "keep"):
             raise ValueError(f"repeats must be 'merge' or 'keep', not {repeats!r}")
+        classes = scales.order_in(labels) if kind == "ratings" and classes is None else classes
         items, annotators, answers = encode(items), encode(annotators), encode(labels)
         familiarity = None if familiarity is None else as_familiarity(familiarity)
         sizes = [

@@ -1,8 +1,9 @@
 """`ArrayAnnotations`: votes in which an answer is a whole mask, or a label for each token."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import replace
+from itertools import compress
 from numbers import Real
 from typing import Any, NamedTuple, Self
 
@@ -35,7 +36,7 @@ class ArrayAnnotations:
 
     Args:
         arrays: each of whole numbers, of booleans or of text. One string is split at its spaces.
-            A negative number, NaN or None is no vote at that place.
+            A negative number, NaN or None is no vote at that place. A row with no array at all is left out.
         ignore_index: one more number that is no vote, such as 255.
         options: `classes`, `abstain` and `repeats`, as in `Annotations.from_triples`.
 
@@ -47,12 +48,17 @@ class ArrayAnnotations:
     def __init__(
         self, items: Any, annotators: Any, arrays: Iterable[Any], *, ignore_index: int | None = None, **options: Any
     ) -> None:
-        items, annotators, (answers, words) = encode(items), encode(annotators), _as_numbers(arrays)
-        if len(lengths := {len(items.codes), len(annotators.codes), len(answers)}) > 1 or not answers:
-            raise ValueError(f"the columns must be equally long, and not empty, but their lengths are {lengths}")
+        items, annotators, arrays = encode(items), encode(annotators), list(arrays)
+        if len(lengths := {len(items.codes), len(annotators.codes), len(arrays)}) > 1:
+            raise ValueError(f"the columns must be equally long, but their lengths are {lengths}")
+        is_given = np.array([isinstance(x, Sized) or not is_missing(x) for x in arrays], bool)
+        if not is_given.any():
+            raise ValueError("there are no answers")
         for name, column in (("item", items), ("annotator", annotators)):
-            if column.codes.min() < 0:
-                raise ValueError(f"answer {column.codes.argmin() + 1:,} has no {name}")
+            if (is_lost := is_given & (column.codes < 0)).any():
+                raise ValueError(f"answer {is_lost.argmax() + 1:,} has no {name}")
+        items, annotators = items.take(is_given).compact(), annotators.take(is_given)
+        answers, words = _as_numbers(compress(arrays, is_given))
         self.item_ids, self.ignore_index, self.runs = items.values, ignore_index, list[Runs]()
         order, size, columns = np.lexsort((annotators.codes, items.codes)), 0, []
         for item, rows in zip(items.values, np.split(order, np.bincount(items.codes).cumsum()[:-1]), strict=True):
@@ -139,6 +145,7 @@ class ArrayAnnotations:
 def _as_numbers(arrays: Iterable[Any]) -> tuple[list[np.ndarray], np.ndarray | None]:
     """If any holds text, all become codes, and their words come too."""
     found = [objects(x.split()) if isinstance(x, str) else np.asarray(x) for x in arrays]
+    found = [x if x.size else x.astype(bool) for x in found]  # an empty list has no type of its own
     if all(x.dtype.kind in "biuf" for x in found):
         return found, None
     codes, words = encode(np.concatenate([x.ravel().astype(object) for x in found]))

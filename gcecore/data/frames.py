@@ -10,6 +10,7 @@ from .answers import ABSTENTIONS, spelling
 from .columns import Columns, TextColumns, check_rows, columns_of, find_column, plain_name, which_column
 from .exports import Export, recognise
 from .ids import Coded, encode, encode_trimmed, objects, some, tidy
+from .scales import order_in
 from .tags import are_tags
 
 MAX_CLASSES = 25_000  # unless they are named
@@ -27,6 +28,7 @@ _NOT_ANNOTATORS = {
     "consensus",
 }
 _MAYBE_NO_VOTE = {"-1", "-1.0", "na", "n/a", "nan", "null", "none", "-", "?"}
+_SPANS = re.compile(r"(O|[BI]-\S+)( (O|[BI]-\S+)){2,}")
 
 
 class Triples(NamedTuple):
@@ -69,6 +71,8 @@ def find_triples(
         check_rows(columns, (item, annotator, label))
         with ThreadPoolExecutor() as threads:  # Arrow hashes without the GIL
             items, annotators, answers = threads.map(encode_trimmed, (columns[x] for x in (item, annotator, label)))
+        if options.get("kind") == "ratings" and options.get("classes") is None:
+            options["classes"] = order_in(columns[label])
         rows: Any = (items.codes >= 0) | (annotators.codes >= 0) | (answers.codes >= 0)
         rows = rows if rejected is None else rows & ~rejected
         rows = slice(None) if rows.all() else rows
@@ -88,6 +92,11 @@ def find_triples(
 
 def _check_labels(answers: Coded) -> None:
     distinct = len(answers.values)
+    if spans := [x for x in answers.values[-100:].tolist() if isinstance(x, str) and _SPANS.fullmatch(x)]:
+        raise ValueError(
+            f"the label {spans[0][:40]!r} has a tag for each token. Give the item, annotator and label columns to "
+            "gcecore.ArrayAnnotations"
+        )
     if distinct > MAX_CLASSES or distinct > max(100, 0.8 * np.count_nonzero(answers.codes >= 0)):
         raise ValueError(
             f"there are {distinct:,} different labels, such as {some([str(x)[:40] for x in answers.values[-2:]])}: "

@@ -137,7 +137,7 @@ def _encode_objects(values: np.ndarray) -> Coded:
     try:
         seen = dict.fromkeys(values, -1)
     except TypeError as error:
-        raise TypeError(f"ids and labels must be hashable: {error}") from None
+        raise TypeError(f"ids and labels must be hashable: {error}. For masks, use ArrayAnnotations") from None
     distinct = sorted((value for value in seen if not is_missing(value)), key=_order)
     seen.update(zip(distinct, range(len(distinct)), strict=True))
     return Coded(np.fromiter(map(seen.__getitem__, values), np.int32, len(values)), tidy(distinct))

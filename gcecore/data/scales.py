@@ -53,6 +53,11 @@ def scale_of(classes: np.ndarray) -> np.ndarray:
     return np.arange(len(classes), dtype=float) if numbers is None else numbers
 
 
+def order_in(column: Any) -> list[Any] | None:
+    """The categories of an ordered pandas column."""
+    return column.dtype.categories.tolist() if getattr(getattr(column, "dtype", None), "ordered", False) else None
+
+
 def in_order(labels: Coded, are_named: bool) -> Coded:
     """Numbers rise. Words keep the order that they were named in, or else take that of their scale."""
     ranks: Any = _numbers(labels.values)
@@ -63,10 +68,10 @@ def in_order(labels: Coded, are_named: bool) -> Coded:
             f"the ratings {some(labels.values, 10)} are neither numbers nor a scale that gcecore knows. List them from "
             "low to high with --classes (classes=...), and name any that is no rating with --abstain (abstain=...)"
         )
-    if not np.isfinite(ranks).all() or len(np.unique(ranks)) < len(ranks):
+    _, firsts, codes = np.unique(ranks, return_index=True, return_inverse=True)  # 1.5 and 1.50 are one
+    if not np.isfinite(ranks).all() or (are_named and len(firsts) < len(ranks)):
         raise ValueError(f"the ratings {some(labels.values, 20)} must be different, finite numbers")
-    order = np.argsort(ranks)
-    return labels.recode(np.argsort(order), labels.values[order])
+    return labels.recode(codes, labels.values[firsts])
 
 
 def looks_like_one(classes: np.ndarray, offsets: np.ndarray, labels: np.ndarray) -> bool:

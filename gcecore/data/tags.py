@@ -47,6 +47,11 @@ def unlisted(answers: Coded) -> Coded:
 
 def as_tag_sets(answers: Coded, named: Iterable[Any] | None, abstain: Iterable[Any]) -> tuple[Coded, np.ndarray]:
     """Each answer as a tuple of tags in their order, and those tags. An answer that only abstains is no vote."""
+    if repeating := [list(x) for x in answers.values.tolist() if isinstance(x, Several) and len(set(x)) < len(x)]:
+        raise ValueError(
+            f"the answer [{some(repeating[0], 8)}] has a value twice, so it is no list of tags. List only the tags "
+            "that were chosen or, for a label at each place of a text or a mask, use ArrayAnnotations"
+        )
     lists = [tags_in(x) for x in answers.values.tolist()]
     parts = encode(objects(part for parts in lists for part in parts))
     if len(parts.values) > MAX_TAGS:

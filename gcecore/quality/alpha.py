@@ -24,6 +24,8 @@ def krippendorff_alpha(votes: Annotations, level: Level | None = None) -> float:
     >>> round(krippendorff_alpha(Annotations.from_dense([[0, 0], [1, 1], [0, 1], [1, -1]])), 3)
     0.444
     """
+    if not isinstance(votes, Annotations):
+        raise TypeError(f"votes must be Annotations, not {type(votes).__name__}")
     votes.refuse_tags("Krippendorff's alpha")
     level, counts, items = level or level_of(votes), np.diff(votes.offsets), votes.items
     is_paired = counts[items] > 1

@@ -56,6 +56,8 @@ def relabelling_queue(
     >>> relabelling_queue(votes).item_ids[:2].tolist()
     [3, 1]
     """
+    if not isinstance(votes, Annotations):
+        raise TypeError(f"votes must be Annotations, not {type(votes).__name__}")
     votes.refuse_tags("the queue")
     counts, known = np.diff(votes.offsets), votes.gold_codes(gold)
     if proba is None:

@@ -84,6 +84,8 @@ def as_one_vote[A: Array](labels: A | None, class_logits: object, axes: Axes) ->
         raise ValueError(f"labels must be an array of {wanted}, not {given}: class_logits has shape {logits}")
     if axes.binary and given == logits:
         axes = axes._replace(axis=-1)
+    elif axes.axis is None and len(logits) > 2:
+        raise ValueError(f"class_logits has shape {logits}, so axis must say where the classes are")
     return labels[(slice(None),) * place_of(axes.axis, len(given) + 1) + (None,)], axes  # type: ignore[return-value]
 
 
@@ -114,6 +116,11 @@ def fit(op: Op, shapes: Shapes, given_axis: int | None, binary: bool) -> Fitted:
             "axis=1 for (B, K, H, W) and (B, A, H, W), or axis=-1 for (B, T, K) and (B, T, A)"
         )
     rank = max(len(labels), 2)
+    if is_padded and len(logits) == rank + 1:
+        raise ValueError(
+            f"labels must have as many axes as class_logits, {logits}, with the votes in place of the classes, "
+            f"not shape {labels}. For one label an item, use gce_loss"
+        )
     axis = place_of(given_axis, rank)
     full = with_axis(logits, axis, 1) if binary and len(logits) == rank - 1 else logits
     if len(full) != rank or not (full[axis] == 1 if binary else 2 <= full[axis] <= MAX_CLASSES):

@@ -5,6 +5,8 @@ A driver returns the loss and the gradients of `(loss * upstream).sum()`. With `
 `confusions`, which is (shared, bias, diagonal, annotators), it calls the crowd loss, and theirs come last.
 """
 
+from contextlib import contextmanager
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -43,10 +45,20 @@ def numpy_driver(backend):
     return run
 
 
+@contextmanager
+def quickly_compiled(is_quick):
+    """XLA's optimiser takes longer over the reference than all else. `test_jax.py` leaves it on."""
+    jax.config.update("jax_disable_most_optimizations", is_quick)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", False)
+
+
 def jax_driver(backend):
     def run(z, a, labels, upstream=1.0, head=(), confusions=(), **options):
         reals, annotators, parts = split(z, a, head, confusions)
-        with jax.enable_x64(z.dtype == np.float64):
+        with jax.enable_x64(z.dtype == np.float64), quickly_compiled(backend == "reference"):
             loss, pull_back = jax.vjp(
                 lambda *reals: call(gcecore, reals, annotators, labels, backend=backend, **parts, **options), *reals
             )

@@ -235,6 +235,7 @@ def test_jax_differentiates_by_the_constants_too(is_crowd):
         ((2, 3, 8, 8), (5,), (2, 5, 8, 5), {"axis": 1}, r"labels must have shape \(2, A, 8, 8\)"),
         ((2, 3, 8, 5), (5,), (2, 5, 8, 5), {"axis": 1}, r"reliability_logits .* such as \(1, 5, 1, 1\), not \(5,\)"),
         ((2, 8, 8), None, (2, 5, 8, 8), {"axis": 1}, r"\(2, K, 8, 8\) .*, or \(2, 8, 8\) with binary=True"),
+        ((2, 3, 8, 8), None, (2, 8, 8), {"axis": 1}, r"as many axes as class_logits, \(2, 3, 8, 8\)"),
         ((9,), None, (9, 5), {}, "binary=True"),
         ((9, 2), None, (9, 5), {"binary": True}, r"must have shape \(9,\) with binary=True, not \(9, 2\)"),
         ((9, 2), None, (9, 5), {"axis": 2}, "axis must be from -2 to 1"),

@@ -115,11 +115,14 @@ def test_a_damaged_model_names_its_fault(fitted, tmp_path, damage, message):
         model.load(path)
 
 
-def test_a_file_of_format_2_still_opens(tmp_path):
-    """That format's scaling had only its first three fields."""
+def test_files_of_formats_2_and_3_still_open(tmp_path):
+    """Neither has a scale, and the scaling of format 2 has only its first three fields."""
     fitted = fit(CROWD.features[:, [0, 1, 2, 2]])
     model.save(fitted, path := tmp_path / "model")
     _, content = archive.read(path, "model", 99)
+    del content["scale"]
+    rewrite(path, content, 3)
+    assert_same(model.load(path), fitted)
     rewrite(path, content | {"scaling": {x: content["scaling"][x] for x in ("root", "mean", "factor")}}, 2)
     assert_same(model.load(path), dataclasses.replace(fitted, scaling=fitted.scaling._replace(limit=np.inf)))
 
