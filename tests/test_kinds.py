@@ -137,12 +137,13 @@ def test_an_ordered_column_gives_its_order_and_equal_numbers_are_one_rating():
         Annotations.from_triples(ITEMS, ANNOTATORS, labels, kind="ratings"),
     ):
         assert votes.classes.tolist() == ["tin", "silver", "gold"]
-    assert Annotations.from_triples("xxx", "abc", ["1.5", "+3", "1.50"], kind="ratings").labels.tolist() == [0, 1, 0]
+    assert Annotations.from_triples("xxx", "abc", ["1,5", "+3", "15E-1"], kind="ratings").labels.tolist() == [0, 1, 0]
 
 
-def test_ratings_that_have_no_known_order_are_refused():
+@pytest.mark.parametrize("labels", [["tin", "gold", "tin"], ["1,000", "5", "5"], ["2k", "5", "5"]])
+def test_ratings_that_have_no_known_order_are_refused(labels):
     with pytest.raises(ValueError, match="from low to high with --classes"):
-        Annotations.from_frame(frame_of(["tin", "gold", "tin"] * 3), kind="ratings")
+        Annotations.from_frame(frame_of(labels * 3), kind="ratings")
 
 
 def test_codes_are_a_scale_only_if_mistakes_stay_near():

@@ -16,7 +16,7 @@ from .result import Aggregation
 
 OVERTURNED = 0.1  # gold that adds this much to the aggregate's accuracy has overturned it
 SORTED = 0.4  # of the labels' variance. If who was asked explains this much, the batches were sorted by class
-START_ODDS = 3.0  # that an annotator who attends is right, where all start alike and the classes are even
+START_ODDS = 3.0  # that an annotator who attends is right, where all start alike
 MOST_SHARED_CLASSES = 256  # past this the crowd loss goes without its K x K matrix
 
 
@@ -83,12 +83,12 @@ def levels_of(fitted: Aggregation) -> np.ndarray:
 
 
 def _alike(shares: np.ndarray) -> Norms:
-    """Mistakes fall on each answer by its share. Even ones would explain away every vote for a rare class."""
+    """Mistakes are even, but make at most half of an answer's votes. More could explain away a rare class."""
     classes = len(shares)
-    diagonal = math.log(START_ODDS * (classes - 1))
     if classes > MOST_SHARED_CLASSES:
-        return Norms(None, np.full(classes, diagonal))
-    return Norms(np.log(shares + np.eye(classes) * math.expm1(diagonal) / classes), np.zeros(classes))
+        return Norms(None, np.full(classes, math.log(START_ODDS * (classes - 1))))
+    mistakes = np.minimum(1 / (START_ODDS + 1) / (classes - 1), shares / 2)
+    return Norms(np.log(mistakes + (1 - mistakes.sum()) * np.eye(classes)), np.zeros(classes))
 
 
 def tables_of(result: Aggregation, is_blind: bool) -> tuple[Norms, np.ndarray]:

@@ -83,15 +83,15 @@ def find_triples(
             options.setdefault("familiarity", encode_trimmed(columns[familiarity]).take(rows))
 
     kind = options.get("kind") or ("tags" if are_tags(answers.values, options.get("classes")) else "classes")
-    if options.get("classes") is None and kind == "classes":
-        _check_labels(answers)
+    if options.get("classes") is None:
+        _check_labels(answers, kind)
     answers, respelled = _one_spelling(answers, options)
     rejections = {"rejected": int(rejected.sum())} if rejected is not None and rejected.any() else {}
     return Triples((items, annotators, answers), options, rejections, respelled)
 
 
-def _check_labels(answers: Coded) -> None:
-    distinct = len(answers.values)
+def _check_labels(answers: Coded, kind: str) -> None:
+    distinct = len(answers.values) if kind == "classes" else 0
     if spans := [x for x in answers.values[-100:].tolist() if isinstance(x, str) and _SPANS.fullmatch(x)]:
         raise ValueError(
             f"the label {spans[0][:40]!r} has a tag for each token. Give the item, annotator and label columns to "

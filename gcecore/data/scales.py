@@ -22,7 +22,8 @@ _SCALES = [
         "strongly agree",
     )
 ]
-_NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|\.\d+))(?:\s*[-:=.)]?\s*[^\W\d_]\D*)?")  # also "4 stars" and "1 - poor"
+# Words may follow, as in "4 stars" and "1 - poor". 1,000 could be one or a thousand, so it is not taken.
+_NUMBER = re.compile(r"([-+]?(?:\d+(?:\.\d*|,(?!\d{3}\b)\d+)?|\.\d+)(?:[eE][-+]?\d+)?)(?:[-\s:=.)(]+[^\W\d_]\D*)?")
 SAMPLE = 1 << 16  # votes
 NEAR = 0.7  # two votes that differ on an item, beside any two that differ, by their squared distance
 
