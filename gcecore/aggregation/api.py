@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.annotations import Annotations
+from ..data.annotations import Annotations, check_annotations
 from ..data.answers import spelling
 from ..data.arrays import ArrayAnnotations
 from ..data.ids import locate, objects, some
@@ -89,10 +89,7 @@ def aggregate(
 
 
 def _check(votes: Annotations, method: str, max_iter: int | None, tol: float | None, options: dict[str, Any]) -> None:
-    if not isinstance(votes, Annotations):
-        raise TypeError(
-            f"votes must be Annotations, not {type(votes).__name__}: see Annotations.from_frame and from_dense"
-        )
+    check_annotations(votes)
     if method not in METHODS:
         raise ValueError(f"method must be one of {some(METHODS, 9)}, not {method!r}")
     allowed = [] if (votes.kind, method) == ("ratings", "auto") else [field.name for field in fields(METHODS[method])]

@@ -64,10 +64,6 @@ class ArrayAggregation:
         return self.regions.classes
 
     @cached_property
-    def _repairs(self) -> dict[int, np.ndarray]:
-        return spans.repairs(self.classes, self.votes.runs, self.regions.proba)
-
-    @cached_property
     def labels(self) -> np.ndarray:
         """For each item, its array. A place with no vote has `ignore_index` or -1 among numbers, and otherwise None."""
         values, is_gap = self.classes, np.isnan(self.regions.confidence)
@@ -78,7 +74,7 @@ class ArrayAggregation:
         codes = np.where(is_gap, -1, winners(self.regions.proba))
         by_region = values[codes]
         found = objects(runs.spread(by_region) for runs in self.votes.runs)
-        for item, repaired in self._repairs.items():
+        for item, repaired in spans.repairs(self.classes, self.votes.runs, self.regions.proba).items():
             found[item] = values[np.where(self.votes.runs[item].spread(is_gap), -1, repaired)]
         return found
 

@@ -75,7 +75,7 @@ def hold(
 
 def _weighted_votes(question: Question, answer: Aggregation, worth: np.ndarray | None) -> Columns:
     votes, ids = answer.crowd.source, question.fitted.annotator_ids
-    annotators = locate(ids, votes.annotator_ids)
+    annotators = np.arange(len(ids)) if votes.annotator_ids is ids else locate(ids, votes.annotator_ids)
     annotators = np.where(annotators < 0, len(ids) + CROWD, annotators)[votes.annotators]
     weights = np.append(handover.weights_in(question.fitted), 1)[annotators] / (1 if votes.ties is None else votes.ties)
     cast = Columns(votes.items, votes.labels, annotators, weights * (votes.n_items / max(weights.sum(), 1e-9)))

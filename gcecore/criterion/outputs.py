@@ -3,7 +3,8 @@
 from typing import Any, NamedTuple
 
 from gcecore_kernels.arrays import Framework
-from gcecore_kernels.axes import Shape, place_of, show, with_axis
+from gcecore_kernels.axes import Shape, place_of, with_axis
+from gcecore_kernels.call import show
 
 
 def fits(shape: Shape, wanted: Shape) -> bool:

@@ -378,6 +378,13 @@ class Annotations:
         return text
 
 
+def check_annotations(votes: object) -> None:
+    if not isinstance(votes, Annotations):
+        raise TypeError(
+            f"votes must be Annotations, not {type(votes).__name__}: see Annotations.from_frame and from_dense"
+        )
+
+
 def _lowest_vote(options: Mapping[str, Any]) -> float:
     return -np.inf if options.get("kind") == "ratings" else 0
 

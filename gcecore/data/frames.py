@@ -82,9 +82,10 @@ def find_triples(
         if familiarity := find_column(names, "familiarity", None):
             options.setdefault("familiarity", encode_trimmed(columns[familiarity]).take(rows))
 
-    kind = options.get("kind") or ("tags" if are_tags(answers.values, options.get("classes")) else "classes")
+    if options.get("kind") is None:
+        options["kind"] = "tags" if are_tags(answers.values, options.get("classes")) else "classes"
     if options.get("classes") is None:
-        _check_labels(answers, kind)
+        _check_labels(answers, options["kind"])
     answers, respelled = _one_spelling(answers, options)
     rejections = {"rejected": int(rejected.sum())} if rejected is not None and rejected.any() else {}
     return Triples((items, annotators, answers), options, rejections, respelled)

@@ -62,16 +62,11 @@ def as_tag_sets(answers: Coded, named: Iterable[Any] | None, abstain: Iterable[A
     named = None if named is None else tidy(named)
     spellings = Counter(parts.decode().tolist()).most_common()[::-1]
     usual = tidy({spelling(part): part for part, _ in spellings}.values()) if named is None else named
-    codes, tags = as_classes(_respelt(parts, usual) if named is None else spelt_as(usual, parts), named, abstain)
+    codes, tags = as_classes(spelt_as(usual, parts), named, abstain)
     names, ends = tags.tolist(), np.cumsum([len(parts) for parts in lists], dtype=int).tolist()
     chosen = [sorted(set(codes[end - len(parts) : end].tolist())) for parts, end in zip(lists, ends, strict=True)]
     sets = [None if found == [-1] else tuple(names[code] for code in found if code >= 0) for found in chosen]
     return answers.recode(*encode(objects(sets))), tags
-
-
-def _respelt(parts: Coded, usual: np.ndarray) -> Coded:
-    by_spelling = {spelling(tag): tag for tag in usual.tolist()}
-    return parts.recode(*encode([by_spelling[spelling(part)] for part in parts.values.tolist()]))
 
 
 def gold_by_tag(gold: Mapping[Any, Any] | None, tags: Any) -> list[dict[Any, bool | None]]:

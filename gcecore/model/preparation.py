@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 from ..aggregation.crowd import check_size
-from ..data.annotations import Annotations
+from ..data.annotations import Annotations, check_annotations
 from ..data.features import Features, dense
 from ..data.ids import encode, some
 from . import selection
@@ -57,10 +57,7 @@ def _survey(features: Features, rows: np.ndarray, items: int, devices: Devices) 
 
 def _usable(votes: Annotations, gold: Any, weights: Any, devices: Devices) -> tuple[Annotations, Any, np.ndarray]:
     """The items that have something to learn from, with their gold, and with weights whose mean is 1."""
-    if not isinstance(votes, Annotations):
-        raise TypeError(
-            f"votes must be Annotations, not {type(votes).__name__}: see Annotations.from_frame and from_dense"
-        )
+    check_annotations(votes)
     votes.refuse_tags("training")
     if len(set(map(tuple, every := devices.shares(votes.classes)))) > 1:
         votes = votes.with_classes(encode(np.concatenate(every)).values)

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from ..data import scales
-from ..data.annotations import Annotations
+from ..data.annotations import Annotations, check_annotations
 
 Level = Literal["nominal", "ordinal", "interval"]
 
@@ -24,8 +24,7 @@ def krippendorff_alpha(votes: Annotations, level: Level | None = None) -> float:
     >>> round(krippendorff_alpha(Annotations.from_dense([[0, 0], [1, 1], [0, 1], [1, -1]])), 3)
     0.444
     """
-    if not isinstance(votes, Annotations):
-        raise TypeError(f"votes must be Annotations, not {type(votes).__name__}")
+    check_annotations(votes)
     votes.refuse_tags("Krippendorff's alpha")
     level, counts, items = level or level_of(votes), np.diff(votes.offsets), votes.items
     is_paired = counts[items] > 1

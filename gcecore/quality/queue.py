@@ -11,7 +11,7 @@ from gcecore_kernels.cpu.em.special import winners
 from ..aggregation.api import aggregate
 from ..aggregation.evidence import with_votes
 from ..aggregation.result import Aggregation
-from ..data.annotations import Annotations
+from ..data.annotations import Annotations, check_annotations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,8 +56,7 @@ def relabelling_queue(
     >>> relabelling_queue(votes).item_ids[:2].tolist()
     [3, 1]
     """
-    if not isinstance(votes, Annotations):
-        raise TypeError(f"votes must be Annotations, not {type(votes).__name__}")
+    check_annotations(votes)
     votes.refuse_tags("the queue")
     counts, known = np.diff(votes.offsets), votes.gold_codes(gold)
     if proba is None:

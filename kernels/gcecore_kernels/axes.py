@@ -10,7 +10,7 @@ import numpy as np
 
 from . import values
 from .arrays import Array
-from .call import MAX_CLASSES, Shapes
+from .call import MAX_CLASSES, Shapes, show
 from .op import ANNOTATORS, CLASS_LOGITS, LABELS, OFFSETS, WEIGHTS, Op
 
 Shape = tuple[int, ...]
@@ -39,10 +39,6 @@ def with_axis(shape: Sequence[Any], axis: int, size: object) -> tuple[Any, ...]:
 
 def without_axis(shape: Shape, axis: int) -> Shape:
     return (*shape[:axis], *shape[axis + 1 :])
-
-
-def show(shape: Sequence[object]) -> str:
-    return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
 
 
 def is_plain(arguments: Arguments, axes: Axes) -> bool:

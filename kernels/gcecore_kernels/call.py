@@ -129,9 +129,13 @@ def measure_grid(shapes: Shapes, has_matrices: bool) -> dict[str, int]:
     raise ValueError(f"the arrays of a grid must fit each other, but their shapes are {shapes}")
 
 
+def show(shape: Sequence[object]) -> str:
+    return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
+
+
 def _wrong_shape(declared: Input, axes: tuple[str, ...], shape: Sequence[int], sizes: dict[str, int]) -> ValueError:
     name, known = declared.name, ", ".join(f"{axis} = {sizes[axis]}" for axis in dict.fromkeys(axes) if axis in sizes)
-    wanted, advice = f"shape ({', '.join(axes)}{',' * (len(axes) == 1)}){known and ' with '}{known}", ""
+    wanted, advice = f"shape {show(axes)}{known and ' with '}{known}", ""
     if name == "class_logits":
         wanted = "shape (N, K) with K from 2 to 2^24"
         advice = ". For one logit an item, pass binary=True. With more axes, labels has one for the votes"

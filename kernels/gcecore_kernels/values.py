@@ -44,8 +44,8 @@ def check_votes(
             f"labels{list(at)} is {labels[at]}, but class_logits has only K = {classes} classes"
             + f". If it means no vote, pass ignore_index={labels[at]}" * (int(labels[at]) in (255, 65_535))
         )
-    if annotators is not None:
-        strays = (labels >= 0) & (labels != ignored) & ((annotators < 0) | (annotators >= rows))
+    if annotators is not None and (is_unknown := (annotators < 0) | (annotators >= rows)).any():
+        strays = (labels >= 0) & (labels != ignored) & is_unknown
         if strays.any():
             at = tuple(np.remainder(_first(strays)[labels.ndim - annotators.ndim :], annotators.shape).tolist())
             raise ValueError(
