@@ -19,8 +19,18 @@ SHAPES = [
     MaskShape((4, 360, 480), 12, 3, "channels last"),
     MaskShape((4, 64, 64), 6, 5),
 ]
+UNTUNED = [
+    MaskShape((5, 333, 500), 3, 5),
+    MaskShape((3, 48, 80, 112), 7, 2),
+    MaskShape((2, 480, 640), 17, 8),
+    MaskShape((10, 200, 300), 2, 3, "channels last"),
+]
 OURS = {"JAX": by.ours_jax, "NumPy": by.ours_numpy, "torch": by.ours_torch}
-ROWS = [Row("masks", str(x), x.batch, OURS, by.PEERS, {"copy": by.copy}, loss_contenders.same_results) for x in SHAPES]
+ROWS = [
+    Row(table, str(shape), shape.batch, OURS, by.PEERS, {"copy": by.copy}, loss_contenders.same_results)
+    for table, shapes in (("masks", SHAPES), ("untuned masks", UNTUNED))
+    for shape in shapes
+]
 
 
 def test_masks(compete: Any) -> None:

@@ -109,6 +109,24 @@ def xla(masks: Masks, _device: str = "", *, compares: bool) -> Timed:
     return in_jax(partial(jax_loss, compares=compares), masks)
 
 
+def xla_by_hand(masks: Masks, _device: str = "") -> Timed:
+    """The gradients written out, with a loop over the raters that XLA can fuse."""
+    axis, classes = masks.axis, masks.z.shape[masks.axis]
+
+    def value_and_grad(z: Any, a: Any, labels: Any) -> Any:
+        log_softmax, is_vote, trust = jax.nn.log_softmax(z, axis), labels != IGNORED, jax.nn.sigmoid(a)
+        log_p = jnp.take_along_axis(log_softmax, labels.clip(0, classes - 1), axis, mode="promise_in_bounds")
+        power, c, share = jnp.exp(Q * log_p), (1 - classes**-Q) / Q, is_vote / is_vote.sum()
+        gap, pull = ((1 - power) / Q - c) * share, trust * power * share
+        proba, k = jnp.exp(log_softmax), jax.lax.broadcasted_iota(labels.dtype, z.shape, axis)
+        columns = (jnp.split(x, labels.shape[axis], axis) for x in (pull, labels))
+        d_class = sum(pulls * (proba - (said == k)) for pulls, said in zip(*columns, strict=True))
+        shared = tuple(at for at in range(a.ndim) if a.shape[at] != labels.shape[at])
+        return c + (trust * gap).sum(), (d_class, (trust * (1 - trust) * gap).sum(shared, keepdims=True))
+
+    return by.jitted(value_and_grad, *masks[:3])
+
+
 def torch_eager(masks: Masks, device: str = "cpu") -> Timed:
     return in_torch(partial(torch_loss, compares=False), masks, device)
 
@@ -131,6 +149,7 @@ def copy(masks: Masks) -> Timed:
 PEERS: dict[str, Callable[..., Timed]] = {
     "XLA, gather": partial(xla, compares=False),
     "XLA, compare": partial(xla, compares=True),
+    "XLA by hand": xla_by_hand,
     "torch.compile, gather": partial(torch_compiled, compares=False),
     "torch.compile, compare": partial(torch_compiled, compares=True),
     "torch eager": torch_eager,
